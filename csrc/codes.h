@@ -1,0 +1,54 @@
+/* Numbers that C and GLSL share. Both include this file, so it holds only macros. */
+#ifndef NG_CODES_H
+#define NG_CODES_H
+
+/* Element types. */
+#define NG_F32 0
+#define NG_F16 1
+#define NG_BF16 2
+#define NG_I32 3
+#define NG_I8 4 /* quantised weights */
+
+/* Activations act(u). */
+#define NG_ACT_NONE 0
+#define NG_ACT_RELU2 1 /* max(u, 0)^2 */
+#define NG_ACT_GELU 2  /* u/2 (1 + tanh(0.7978845608028654 (u + 0.044715 u^3))) */
+#define NG_ACT_SILU 3  /* u / (1 + exp(-u)) */
+
+/* Functions of NG_OP_MAP, over inputs a, b and c. */
+#define NG_MAP_COPY 0     /* a; exact between equal types */
+#define NG_MAP_ADD 1      /* a + b */
+#define NG_MAP_SUB 2      /* a - b */
+#define NG_MAP_MUL 3      /* a b */
+#define NG_MAP_DIV 4      /* a / b */
+#define NG_MAP_FMA 5      /* a b + c */
+#define NG_MAP_MAX 6      /* max(a, b) */
+#define NG_MAP_AT_LEAST 7 /* 1 if a >= b, else 0 */
+#define NG_MAP_EXP 8      /* exp(a) */
+#define NG_MAP_LOG 9      /* log(a) */
+#define NG_MAP_SQRT 10    /* sqrt(a) */
+#define NG_MAP_ACT 11     /* act(a) b */
+#define NG_MAP_SLOPE 12   /* act'(a) b c */
+
+/* Functions of NG_OP_REDUCE. */
+#define NG_REDUCE_SUM 0
+#define NG_REDUCE_MAX 1
+
+#define NG_MAP_DIMS 5     /* axes of one NG_OP_MAP */
+#define NG_FEW_ROWS 8     /* most rows of NG_OP_MATVEC */
+#define NG_QUANT_GROUP 64 /* consecutive int8 weights of a row that share a scale */
+#define NG_MAX_HEAD 256   /* largest head size */
+
+/* A finite fp16 step this many times in a row doubles the loss scale. */
+#define NG_SCALE_GROWTH_STEPS 200
+#define NG_MAX_LOSS_SCALE 16777216.0f
+
+/* Counter-based random bits, the same on every device. With 32-bit unsigned words:
+ *   mix(x):  NG_MIX(x), in place
+ *   key    = mix(mix(seed[0] + stream NG_GOLDEN) ^ seed[1])
+ *   bits_i = mix(mix(i) ^ key),   uniform_i = (bits_i >> 8) / 2^24 */
+#define NG_GOLDEN 0x9E3779B9u
+#define NG_MIX(x)                                                                                  \
+    ((x) ^= (x) >> 16, (x) *= 0x85EBCA6Bu, (x) ^= (x) >> 13, (x) *= 0xC2B2AE35u, (x) ^= (x) >> 16)
+
+#endif

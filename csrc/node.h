@@ -1,0 +1,328 @@
+/* The op set, as back ends see it: each op's operands, parameters and formula.
+ *
+ * What holds for every op:
+ *  - Shapes and types are checked before a node is made, and no size is zero. No operand has 2^31
+ *    elements or more.
+ *  - Operands are dense and row-major unless the op has strides, and start on a multiple of the
+ *    device's `alignment`. An operand marked "?" may be absent (its buffer is NULL).
+ *  - Arithmetic is fp32; stores round to nearest even and do not clamp. Only the inputs of matrix
+ *    products (in attention too) may be held in a 16-bit type on the way.
+ *  - "float" is f32, f16 or bf16. "act" is the same on a device with `half_activations`, and f32
+ *    on others.
+ *  - Outputs do not overlap inputs, unless the op says so.
+ *  - The same inputs give the same bits on the same device. */
+#ifndef NG_NODE_H
+#define NG_NODE_H
+
+#include "base.h"
+#include "codes.h"
+
+typedef int ng_dtype; /* NG_F32, ... */
+static inline size_t ng_dtype_size(ng_dtype dtype) {
+    return dtype == NG_I8 ? 1 : dtype == NG_F16 || dtype == NG_BF16 ? 2 : 4;
+}
+
+/* A back end's allocation. On a device with `host_memory` it is the address itself. */
+typedef struct ng_buffer ng_buffer;
+
+typedef struct {
+    ng_buffer *buffer;
+    size_t offset, bytes; /* the range of the buffer that the op may touch */
+    ng_dtype dtype;
+    bool written;
+} ng_operand;
+
+/* out = function(a?, b?, c?), element by element. An absent input is its `constant`. Operands are
+ * float or i32, in any mix; a float becomes i32 by truncation. Element (i0, i1, ...) of operand j
+ * is at start[j] + sum(i strides[j]), counted in elements from the operand's offset; input strides
+ * may be zero or negative. Axes are already merged where possible. `out` may be exactly an input.
+ */
+enum { NG_MAP_A, NG_MAP_B, NG_MAP_C, NG_MAP_OUT };
+typedef struct {
+    int function, activation;
+    int ndim; /* at least 1 */
+    int64_t shape[NG_MAP_DIMS], strides[4][NG_MAP_DIMS], start[4];
+    float constant[3];
+} ng_map_params;
+
+/* out[outer, inner] (f32) = scale * function over n of x[outer, n, inner] (act). */
+enum { NG_REDUCE_X, NG_REDUCE_OUT };
+typedef struct {
+    int function;
+    int64_t outer, n, inner;
+    float scale;
+} ng_reduce_params;
+
+/* For each of `batch` products: u = alpha scale?[0] (A B) + bias?[n], with A [m, k] and B [k, n].
+ *   without `slope`:  pre? = u;  out = act(u) + residual?
+ *   with `slope`:     out = u act'(pre) + residual?, where for NG_ACT_RELU2 `pre` holds act's
+ *                     result h rather than its argument, so act' = 2 sqrt(h).
+ * A (act) is stored [m, k], or [k, m] with `transpose_a`, in rows `lda` apart; B (float) likewise.
+ * out, pre and residual (act) are [m, n] in rows `ldc` apart. Padding between rows may hold
+ * anything, NaN too; the padding of out and pre may be overwritten. Batches are `batch_a`,
+ * `batch_b` (either may be 0) and m ldc elements apart. bias and scale are f32. `residual` may be
+ * `out`.
+ *
+ * Weights are stored [n, k], so a layer's forward pass has `transpose_b`, its input gradient has
+ * neither, and its weight gradient has `transpose_a`, a long k and an f32 result. */
+enum {
+    NG_MATMUL_A,
+    NG_MATMUL_B,
+    NG_MATMUL_BIAS,
+    NG_MATMUL_SCALE,
+    NG_MATMUL_RESIDUAL,
+    NG_MATMUL_PRE,
+    NG_MATMUL_OUT
+};
+typedef struct {
+    int64_t batch, m, n, k, lda, ldb, ldc, batch_a, batch_b;
+    bool transpose_a, transpose_b, slope;
+    int activation;
+    float alpha;
+} ng_matmul_params;
+
+/* A layer on at most NG_FEW_ROWS rows, for decoding. All but W is f32.
+ *   h = x[m, k], or with `normalize` NG_OP_NORM of it (gain?, shift?, center, epsilon)
+ *   u = h W^T + bias?;  out[m, n] = act(u) + residual?
+ * With `gated`, W and bias have 2n rows and out = act(u[:, :n]) u[:, n:] + residual?.
+ * W [n, k] is float, or i8 (k a multiple of 16) times scales[n, ceil(k / NG_QUANT_GROUP)]. */
+enum {
+    NG_MATVEC_X,
+    NG_MATVEC_W,
+    NG_MATVEC_SCALES,
+    NG_MATVEC_GAIN,
+    NG_MATVEC_SHIFT,
+    NG_MATVEC_BIAS,
+    NG_MATVEC_RESIDUAL,
+    NG_MATVEC_OUT
+};
+typedef struct {
+    int64_t m, n, k;
+    int activation;
+    bool gated, normalize, center;
+    float epsilon;
+} ng_matvec_params;
+
+/* For each row of x[rows, width] (act): c = x - mean(x) with `center`, else x;
+ * out (act) = c / sqrt(mean(c^2) + epsilon) gain? + shift?. gain and shift are f32 [width]. */
+enum { NG_NORM_X, NG_NORM_GAIN, NG_NORM_SHIFT, NG_NORM_OUT };
+/* dx (act) = residual? (act) + the gradient of that for dy (act); dgain? and dshift? are f32. */
+enum {
+    NG_NORM_GRAD_X,
+    NG_NORM_GRAD_GAIN,
+    NG_NORM_GRAD_DY,
+    NG_NORM_GRAD_RESIDUAL,
+    NG_NORM_GRAD_DX,
+    NG_NORM_GRAD_DGAIN,
+    NG_NORM_GRAD_DSHIFT
+};
+typedef struct {
+    int64_t rows, width;
+    bool center;
+    float epsilon;
+} ng_norm_params;
+
+/* Causal attention. qkv (act) is [batch, length, heads + 2 kv_heads, head_size]: the queries, the
+ * keys, then the values. Query head h uses key and value head h / (heads / kv_heads). head_size is
+ * any number up to NG_MAX_HEAD, and even with `turns`.
+ *
+ * Token t of sequence b has position p = positions?[b] + t (i32). With turns? (i32 [head_size / 2],
+ * read as unsigned), each pair (x[2j], x[2j + 1]) of q and k is rotated by the angle
+ * 2 pi ((p turns[j]) mod 2^32) / 2^32. Then, with `qk_norm`, q and k are divided by
+ * sqrt(mean(x^2) + epsilon). out (qkv's type) [batch, length, heads, head_size] is
+ * softmax(q k^T / sqrt(head_size)) v over the keys at positions p - window + 1 to p, and
+ * lse? (f32 [batch, heads, length]) is the natural log of that softmax's denominator.
+ *
+ * keys? and values? (act, maybe not qkv's type; [batch, kv_heads, capacity, head_size]) are a ring
+ * cache and come with `positions`: the op stores each new rotated and normed key, and each value,
+ * in slot p mod capacity, and finds earlier ones there. No slot that it needs is one that it
+ * overwrites. Slots outside the window hold finite numbers. Without a cache, window >= length. */
+enum {
+    NG_ATTENTION_QKV,
+    NG_ATTENTION_TURNS,
+    NG_ATTENTION_POSITIONS,
+    NG_ATTENTION_KEYS,
+    NG_ATTENTION_VALUES,
+    NG_ATTENTION_OUT,
+    NG_ATTENTION_LSE
+};
+/* dqkv = the gradient of that, without a cache, for dout. Both have qkv's type. */
+enum {
+    NG_ATTENTION_GRAD_QKV,
+    NG_ATTENTION_GRAD_TURNS,
+    NG_ATTENTION_GRAD_OUT,
+    NG_ATTENTION_GRAD_LSE,
+    NG_ATTENTION_GRAD_DOUT,
+    NG_ATTENTION_GRAD_DQKV
+};
+typedef struct {
+    int64_t batch, length, heads, kv_heads, head_size, window, capacity;
+    bool qk_norm;
+    float epsilon;
+} ng_attention_params;
+
+/* out[b, t] (act) = table[ids?[b, t]] + places?[positions?[b] + t], in rows of `width`. Without
+ * ids, row b length + t is read. table [vocab, width] is float, or i8 with `scales` as in
+ * NG_OP_MATVEC; places [place_count, width] is f32. Both indices are clamped to their table. */
+enum {
+    NG_EMBED_TABLE,
+    NG_EMBED_SCALES,
+    NG_EMBED_IDS,
+    NG_EMBED_PLACES,
+    NG_EMBED_POSITIONS,
+    NG_EMBED_OUT
+};
+/* dtable[v] (f32) = residual?[v] (f32) + the sum of the rows of dy (act) whose id is v. */
+enum { NG_EMBED_GRAD_IDS, NG_EMBED_GRAD_DY, NG_EMBED_GRAD_RESIDUAL, NG_EMBED_GRAD_DTABLE };
+typedef struct {
+    int64_t batch, length, width, vocab, place_count;
+} ng_embed_params;
+
+/* For each row of logits (act; `vocab` columns, rows `ld` apart), with p its softmax, t its target
+ * (i32) and e = smoothing:
+ *   losses (f32)            = -(1 - e) log p[t] - e mean(log p)
+ *   grad? (logits' layout)  = grad_scale (p - (1 - e) onehot(t) - e / vocab)
+ * Both are 0 where t is outside [0, vocab). `grad` may be `logits`; padding is as in matmul. */
+enum { NG_XENT_LOGITS, NG_XENT_TARGETS, NG_XENT_LOSSES, NG_XENT_GRAD };
+typedef struct {
+    int64_t rows, vocab, ld;
+    float smoothing, grad_scale;
+} ng_xent_params;
+
+/* out[i] (act) = residual?[i] (act) + (uniform_i >= rate ? x[i] (act) / (1 - rate) : 0), with the
+ * random numbers of codes.h for seed (i32 [2]) and `stream`. */
+enum { NG_DROPOUT_X, NG_DROPOUT_SEED, NG_DROPOUT_RESIDUAL, NG_DROPOUT_OUT };
+typedef struct {
+    int64_t count;
+    uint32_t stream;
+    float rate;
+} ng_dropout_params;
+
+/* Fills partials (f32 [parts]) with numbers whose sum is the sum of x^2 (f32 [count]). */
+enum { NG_SQUARES_X, NG_SQUARES_PARTIALS };
+typedef struct {
+    int64_t count, parts;
+} ng_squares_params;
+
+/* What the host sets before each optimiser step. */
+typedef struct {
+    float learning_rate, beta1, beta2, epsilon, weight_decay;
+    float clip_norm; /* 0 for none */
+} ng_optimizer_settings;
+
+/* What the optimiser keeps on the device. */
+typedef struct {
+    int32_t step;        /* updates made */
+    int32_t good_steps;  /* since the loss scale last changed */
+    int32_t skip;        /* 1 if this step's gradients are not finite */
+    float loss_scale;    /* gradients arrive multiplied by this */
+    float grad_norm;     /* unscaled, before clipping */
+    float grad_factor;   /* unscales and clips */
+    float correction[2]; /* 1 - beta^step */
+} ng_optimizer_state;
+
+/* Updates state from settings and s = sum(partials[parts]):
+ *   grad_norm = sqrt(s) / loss_scale;  skip = s is not finite
+ *   grad_factor = (clip_norm / max(clip_norm, grad_norm), or 1 without clipping) / loss_scale
+ *   unless skip: step += 1, and correction[i] += (1 - beta_i) (1 - correction[i])
+ * Then, with `dynamic_scale`: a skip halves loss_scale (to 1 at least), and NG_SCALE_GROWTH_STEPS
+ * good steps double it (to NG_MAX_LOSS_SCALE at most); either resets good_steps. */
+enum { NG_CLIP_PARTIALS, NG_CLIP_SETTINGS, NG_CLIP_STATE };
+typedef struct {
+    int64_t parts;
+    bool dynamic_scale;
+} ng_clip_params;
+
+/* Unless state.skip, in place, on f32 [count], with g = grad grad_factor:
+ *   m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g^2
+ *   w -= learning_rate (m / correction[0] / (sqrt(v / correction[1]) + epsilon) + decay? w),
+ * the last term being weight_decay w with `decay`. */
+enum { NG_ADAMW_GRAD, NG_ADAMW_SETTINGS, NG_ADAMW_STATE, NG_ADAMW_W, NG_ADAMW_M, NG_ADAMW_V };
+typedef struct {
+    int64_t count;
+    bool decay;
+} ng_adamw_params;
+
+/* One stream's way of sampling. */
+typedef struct {
+    float temperature;        /* 0 is greedy */
+    int32_t top_k;            /* 0 for none */
+    float top_p;              /* 1 for none */
+    float min_p;              /* 0 for none */
+    float repetition_penalty; /* 1 for none */
+    uint32_t seed[2];
+    uint32_t drawn; /* tokens drawn so far; the op counts it up */
+} ng_sampler;
+
+/* Draws a token for each row b of logits (f32 [batch, vocab]) with samplers[b], in this order:
+ *  1. Where bit v mod 32 of seen[b, v / 32] (i32 [batch, ceil(vocab / 32)]) is set, a positive
+ *     logit is divided by the repetition penalty, and a negative one multiplied.
+ *  2. At temperature 0 the largest wins (the lowest id on a tie). Else p = softmax(logit / T).
+ *  3. top_k keeps the k likeliest. top_p keeps the likeliest of those up to and including the one
+ *     that brings their share to top_p. min_p keeps p >= min_p max(p). Ties with a kept token stay.
+ *  4. The token is the first, in id order, at which the running share of the kept tokens passes
+ *     uniform_drawn of stream 0.
+ * Then tokens[b] and history[b, drawn mod history_size] (i32) become the token, its `seen` bit is
+ * set, and drawn and positions[b] (i32) go up by one. If a logit is NaN or +inf, history gets -1
+ * and tokens 0. `logits` may be overwritten. */
+enum {
+    NG_SAMPLE_LOGITS,
+    NG_SAMPLE_SAMPLERS,
+    NG_SAMPLE_SEEN,
+    NG_SAMPLE_POSITIONS,
+    NG_SAMPLE_TOKENS,
+    NG_SAMPLE_HISTORY
+};
+typedef struct {
+    int64_t batch, vocab, history_size;
+} ng_sample_params;
+
+typedef enum {
+    NG_OP_MAP,
+    NG_OP_REDUCE,
+    NG_OP_MATMUL,
+    NG_OP_MATVEC,
+    NG_OP_NORM,
+    NG_OP_NORM_GRAD,
+    NG_OP_ATTENTION,
+    NG_OP_ATTENTION_GRAD,
+    NG_OP_EMBED,
+    NG_OP_EMBED_GRAD,
+    NG_OP_XENT,
+    NG_OP_DROPOUT,
+    NG_OP_SQUARES,
+    NG_OP_CLIP,
+    NG_OP_ADAMW,
+    NG_OP_SAMPLE,
+    NG_OP_COUNT
+} ng_op;
+
+#define NG_MAX_OPERANDS 8
+
+typedef struct {
+    ng_op op;
+    ng_operand operands[NG_MAX_OPERANDS];
+    ng_operand scratch; /* as many bytes as the back end asked for, uninitialised */
+    union {
+        ng_map_params map;
+        ng_reduce_params reduce;
+        ng_matmul_params matmul;
+        ng_matvec_params matvec;
+        ng_norm_params norm;
+        ng_attention_params attention;
+        ng_embed_params embed;
+        ng_xent_params xent;
+        ng_dropout_params dropout;
+        ng_squares_params squares;
+        ng_clip_params clip;
+        ng_adamw_params adamw;
+        ng_sample_params sample;
+    };
+} ng_node;
+
+const char *ng_op_name(ng_op op);
+/* Estimates, for profiles and for cutting work into pieces. */
+double ng_node_flops(const ng_node *node);
+double ng_node_bytes(const ng_node *node);
+
+#endif

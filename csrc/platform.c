@@ -1,0 +1,70 @@
+#define _GNU_SOURCE
+#include "platform.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#define HUGE_PAGE ((size_t)2 << 20)
+
+void ng_mutex_init(ng_mutex *mutex) { pthread_mutex_init(mutex, NULL); }
+void ng_lock(ng_mutex *mutex) { pthread_mutex_lock(mutex); }
+void ng_unlock(ng_mutex *mutex) { pthread_mutex_unlock(mutex); }
+void ng_condition_init(ng_condition *condition) { pthread_cond_init(condition, NULL); }
+void ng_condition_wake_all(ng_condition *condition) { pthread_cond_broadcast(condition); }
+void ng_condition_wait(ng_condition *condition, ng_mutex *mutex) {
+    pthread_cond_wait(condition, mutex);
+}
+
+bool ng_thread_start(ng_thread *thread, void *(*main)(void *), void *argument) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    bool started = pthread_create(thread, NULL, main, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return started;
+}
+
+void ng_thread_join(ng_thread thread) { pthread_join(thread, NULL); }
+void ng_thread_yield(void) { sched_yield(); }
+void ng_after_fork(void (*hook)(void)) { pthread_atfork(NULL, NULL, hook); }
+
+int ng_processor_count(void) {
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+    return (int)NG_MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+}
+
+void *ng_aligned_alloc(size_t bytes) {
+    void *memory;
+    bool large = bytes >= 2 * HUGE_PAGE;
+    if (posix_memalign(&memory, large ? HUGE_PAGE : 64, NG_MAX(bytes, 1)) != 0) {
+        ng_fail(NG_OUT_OF_MEMORY, "cannot allocate %zu bytes of host memory", bytes);
+        return NULL;
+    }
+#ifdef MADV_HUGEPAGE
+    if (large) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+    return memory;
+}
+
+void ng_aligned_free(void *memory) { free(memory); }
+
+size_t ng_physical_memory(void) {
+    return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+void *ng_library_open(const char *name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
+void *ng_library_symbol(void *library, const char *name) { return dlsym(library, name); }
+
+double ng_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}

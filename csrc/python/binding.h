@@ -1,0 +1,33 @@
+/* What the binding files share. Only this directory knows of Python and NumPy. */
+#ifndef NG_PYTHON_BINDING_H
+#define NG_PYTHON_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL ng_numpy_api
+#ifndef NG_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "../base.h"
+
+/* Turns the thread's C error into a Python exception, clears it and returns NULL. */
+PyObject *ng_py_raise(void);
+
+/* Runs a statement with the GIL released. */
+#define NG_WITHOUT_GIL(...)                                                                        \
+    do {                                                                                           \
+        PyThreadState *thread_state = PyEval_SaveThread();                                         \
+        __VA_ARGS__;                                                                               \
+        PyEval_RestoreThread(thread_state);                                                        \
+    } while (0)
+
+/* For a method table entry that takes keywords. */
+#define NG_KEYWORDS(function) (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS
+
+/* Each binding file adds its part of the module, and returns -1 on failure. */
+
+#endif
