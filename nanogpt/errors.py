@@ -1,5 +1,9 @@
 """Exceptions. Bad arguments raise ValueError or TypeError; everything else derives from Error."""
 
+import sys
+import warnings
+from collections.abc import Iterable
+
 
 class Error(Exception):
     """The base of this library's exceptions."""
@@ -19,3 +23,33 @@ class OutOfMemoryError(Error, MemoryError):
 
 class DivergedError(Error):
     """The model's numbers are no longer finite."""
+
+
+class DownloadError(Error, OSError):
+    """A URL or a Hugging Face repository could not be fetched."""
+
+
+class MissingExtraError(Error, ImportError):
+    """A feature needs a library that is not installed."""
+
+
+class UnknownCharacterWarning(UserWarning):
+    """Text holds characters that the tokeniser does not know. `characters` has them all."""
+
+    def __init__(self, characters: Iterable[str]) -> None:
+        self.characters = "".join(dict.fromkeys(characters))
+        super().__init__(self.characters)
+
+    def __str__(self) -> str:
+        shown, rest = self.characters[:10], self.characters[10:]
+        names = ", ".join(f"{c!r} (U+{ord(c):04X})" for c in shown)
+        more = f" and {len(rest)} more" if rest else ""
+        return f"the model cannot see characters that its tokeniser does not know: {names}{more}"
+
+
+def warn(warning: Warning) -> None:
+    """Issues a warning from the line that called into this library."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("nanogpt."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)

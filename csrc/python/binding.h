@@ -29,5 +29,6 @@ PyObject *ng_py_raise(void);
 #define NG_KEYWORDS(function) (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS
 
 /* Each binding file adds its part of the module, and returns -1 on failure. */
+int ng_py_add_tokenizer(PyObject *module);
 
 #endif

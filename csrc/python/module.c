@@ -45,6 +45,7 @@ static int find_main_thread(void) {
 }
 
 static int (*const parts[])(PyObject *) = {
+    ng_py_add_tokenizer,
     NULL,
 };
 
