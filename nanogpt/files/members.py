@@ -1,0 +1,161 @@
+"""The named parts of a model, in a zip or a folder, read with limits as they are untrusted."""
+
+import contextlib
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import IO, Any
+
+from ..errors import FormatError
+from .atomic import atomic_write
+
+MAX_JSON_BYTES = 8 << 20
+MAX_MEMBERS = 10_000
+MAX_EXPANSION = 4  # weights hardly compress, so a zip that grows more than this is a bomb
+FREE_EXPANSION_BYTES = 128 << 20
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, ValueError)
+
+
+@dataclass
+class Members:
+    """Files by name.
+
+    Attributes:
+        listing: Every name in a zip. A folder gives none, as it may hold files of other owners.
+    """
+
+    names: Container[str]
+    fetch: Callable[[str], bytes]
+    listing: tuple[str, ...] = ()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def read(self, name: str) -> bytes:
+        if name not in self.names:
+            raise FormatError(f"{name!r} is missing")
+        return self.fetch(name)
+
+    def json(self, name: str, *, optional: bool = False) -> dict[str, Any]:
+        """A member that holds a JSON object. An optional one that is missing is empty."""
+        if optional and name not in self.names:
+            return {}
+        data = self.read(name)
+        if len(data) > MAX_JSON_BYTES:
+            raise FormatError(f"{name} has {len(data)} bytes, over the limit of {MAX_JSON_BYTES}")
+        try:
+            value = json.loads(data)
+        except RecursionError:
+            raise FormatError(f"{name} is nested too deeply") from None
+        except ValueError as error:
+            raise FormatError(f"{name} is not JSON: {error}") from error
+        if not isinstance(value, dict):
+            raise FormatError(f"{name} must hold an object, not a {type(value).__name__}")
+        return value
+
+
+@contextlib.contextmanager
+def blame(label: str) -> Iterator[None]:
+    """Makes a value that a file got wrong a FormatError, and puts the file's name before it."""
+    try:
+        yield
+    except (FormatError, ValueError, TypeError, OverflowError) as error:
+        raise FormatError(f"{label}: {error}") from error
+
+
+def folder_members(folder: Path) -> Members:
+    names = {path.name for path in folder.iterdir() if path.is_file()}
+    return Members(names, lambda name: (folder / name).read_bytes())
+
+
+def zip_members(file: IO[bytes]) -> Members:
+    """The members of a zip, which are read from `file` on demand."""
+    size = file.seek(0, io.SEEK_END)
+    try:
+        archive = zipfile.ZipFile(file)
+    except _DAMAGE as error:
+        raise FormatError(f"this is not a zip, or not the whole of one ({error})") from error
+    _check_archive(archive.infolist(), size)
+    entries = _model_entries(archive.infolist())
+
+    def fetch(name: str) -> bytes:
+        try:
+            with archive.open(entries[name]) as member:
+                # Without a count, zipfile inflates everything before it looks at the stated size.
+                return member.read(entries[name].file_size)
+        except _DAMAGE as error:
+            raise FormatError(f"{name!r} is damaged: {error}") from error
+
+    return Members(entries, fetch, tuple(entries))
+
+
+def _check_archive(entries: list[zipfile.ZipInfo], size: int) -> None:
+    if len(entries) > MAX_MEMBERS:
+        raise FormatError(f"the zip has {len(entries)} members, over the limit of {MAX_MEMBERS}")
+    total, limit = sum(e.file_size for e in entries), FREE_EXPANSION_BYTES + MAX_EXPANSION * size
+    if total > limit:
+        raise FormatError(f"the zip's {size} bytes expand to {total}, over the limit of {limit}")
+    end = 0
+    for entry in sorted(entries, key=lambda entry: entry.header_offset):
+        name = entry.filename
+        check_member_name(name)
+        if entry.flag_bits & 1:
+            raise FormatError(f"{name!r} is encrypted")
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise FormatError(f"{name!r} is compressed with something other than deflate")
+        if not end <= entry.header_offset <= size - entry.compress_size:
+            raise FormatError(f"{name!r} overlaps another member or the end of the zip")
+        end = entry.header_offset + entry.compress_size + 1
+
+
+def _model_entries(entries: list[zipfile.ZipInfo]) -> dict[str, zipfile.ZipInfo]:
+    """A zip made by a file manager has the model in a folder, among that program's own files."""
+    files = {
+        entry.filename: entry
+        for entry in entries
+        if not entry.filename.endswith(("/", ".DS_Store"))
+        and not entry.filename.startswith("__MACOSX/")
+    }
+    folder = min(files, key=lambda name: name.count("/"), default="").rpartition("/")[0] + "/"
+    if not all(name.startswith(folder) for name in files):
+        return files
+    return {name.removeprefix(folder): entry for name, entry in files.items()}
+
+
+def check_member_name(name: str) -> None:
+    path = PureWindowsPath(name)  # which knows both kinds of slash
+    if not name or "\0" in name or path.anchor or ".." in path.parts:
+        raise ValueError(f"the member name {name!r} does not stay inside the zip")
+
+
+def write_zip(path: str | os.PathLike[str], members: Mapping[str, bytes]) -> None:
+    """Writes an uncompressed zip atomically. The same members give the same bytes."""
+    for name in members:
+        check_member_name(name)
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = 0o644 << 16
+            archive.writestr(entry, data)
+
+
+def encode_json(name: str, value: object) -> bytes:
+    """JSON that a browser and `Members.json` can parse: NaN and the infinities become null."""
+    finite = json.loads(json.dumps(value, default=_plain), parse_constant=lambda _: None)
+    data = json.dumps(finite).encode()
+    if len(data) > MAX_JSON_BYTES:
+        raise ValueError(f"{name} would have {len(data)} bytes, over the limit of {MAX_JSON_BYTES}")
+    return data
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{value!r} cannot be saved as JSON")
