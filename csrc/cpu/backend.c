@@ -1,0 +1,181 @@
+/* The CPU back end: picks a tier of kernels, and runs nodes one after another on the pool. */
+#include "../backend.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../platform.h"
+#include "processor.h"
+#include "tier.h"
+
+#define BUFFER_PADDING 256
+
+struct ng_plan {
+    const ng_node *nodes;
+    size_t count, commit;
+};
+
+static ng_mutex mutex = NG_MUTEX_INIT; /* guards the setting up of what follows */
+static ng_device cpu;
+static const ng_cpu_tier *tier; /* NULL if NANOGPT_CPU_TIER names none that works here */
+static char tier_names[64];
+static bool is_open;
+
+/* The tiers that this processor runs, the best last. */
+static int supported_tiers(const ng_cpu_tier *tiers[3]) {
+    int count = 0;
+    tiers[count++] = &ng_tier_portable;
+#if defined(__x86_64__)
+    /* Every processor with AVX2 has F16C. */
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return count;
+    tiers[count++] = &ng_tier_avx2;
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
+        tiers[count++] = &ng_tier_avx512;
+#elif defined(__aarch64__)
+    tiers[count++] = &ng_tier_neon;
+#endif
+    return count;
+}
+
+static void choose_tier(void) {
+    const ng_cpu_tier *tiers[3];
+    int count = supported_tiers(tiers), length = 0;
+    const char *forced = getenv("NANOGPT_CPU_TIER");
+    for (int i = 0; i < count; i++) {
+        if (!forced || !*forced || strcmp(forced, tiers[i]->name) == 0) tier = tiers[i];
+        length += snprintf(tier_names + length, sizeof tier_names - length, "%s%s", i ? ", " : "",
+                           tiers[i]->name);
+    }
+    snprintf(cpu.features, sizeof cpu.features, "%s", (tier ? tier : tiers[count - 1])->name);
+}
+
+static void unlock_in_child(void) { ng_mutex_init(&mutex); }
+
+static void describe(void) {
+    cpu = (ng_device){
+        .backend = &ng_cpu_backend,
+        .id = "cpu",
+        .kind = NG_CPU,
+        .memory = ng_physical_memory(),
+        .alignment = 1,
+        .max_buffer = PTRDIFF_MAX / 2,
+        .max_operand = PTRDIFF_MAX / 2,
+        .host_memory = true,
+        .half_storage = true,
+        .fastest_matmul = NG_F32,
+    };
+    ng_processor_name(cpu.name, sizeof cpu.name);
+    choose_tier();
+    ng_after_fork(unlock_in_child);
+}
+
+static ng_device *cpu_device(int index) {
+    if (index != 0) return NULL;
+    ng_lock(&mutex);
+    if (!cpu.backend) describe();
+    ng_unlock(&mutex);
+    return &cpu;
+}
+
+static const char *cpu_absence(void) { return ""; }
+
+static bool cpu_open(ng_device *device) {
+    (void)device;
+    if (!tier)
+        return ng_fail(NG_VALUE_ERROR, "NANOGPT_CPU_TIER is '%s'; this processor runs %s",
+                       getenv("NANOGPT_CPU_TIER"), tier_names);
+    ng_lock(&mutex);
+    if (!is_open) is_open = ng_pool_open();
+    bool opened = is_open;
+    ng_unlock(&mutex);
+    return opened;
+}
+
+static ng_buffer *cpu_alloc(ng_device *device, size_t bytes) {
+    (void)device;
+    return ng_aligned_alloc((size_t)ng_round_up((int64_t)bytes, BUFFER_PADDING));
+}
+
+static void cpu_free(ng_device *device, ng_buffer *buffer) {
+    (void)device;
+    ng_aligned_free(buffer);
+}
+
+static bool cpu_write(ng_device *device, ng_buffer *buffer, size_t offset, const void *data,
+                      size_t bytes) {
+    (void)device;
+    memmove((char *)buffer + offset, data, bytes);
+    return true;
+}
+
+static bool cpu_read(ng_device *device, ng_buffer *buffer, size_t offset, void *data,
+                     size_t bytes) {
+    (void)device;
+    memmove(data, (const char *)buffer + offset, bytes);
+    return true;
+}
+
+static bool cpu_synchronize(ng_device *device) {
+    (void)device;
+    return true;
+}
+
+static size_t cpu_scratch(ng_device *device, const ng_node *node) {
+    (void)device;
+    const ng_cpu_kernel *kernel = &tier->kernels[node->op];
+    return kernel->scratch ? kernel->scratch(node) : 0;
+}
+
+static bool cpu_execute(ng_device *device, const ng_node *node) {
+    (void)device;
+    bool profiling = ng_profiling();
+    double start = profiling ? ng_seconds() : 0;
+    ng_caller caller;
+    if (!ng_worker_enter(&caller)) return false;
+    tier->kernels[node->op].run(node, &caller.worker);
+    ng_worker_leave(&caller);
+    if (profiling) ng_profile_add(node, ng_op_name(node->op), true, ng_seconds() - start);
+    return true;
+}
+
+static ng_plan *cpu_plan(ng_device *device, const ng_node *nodes, size_t count, size_t commit) {
+    (void)device;
+    ng_plan *plan = ng_calloc(1, sizeof *plan);
+    if (plan) *plan = (ng_plan){nodes, count, commit};
+    return plan;
+}
+
+static bool cpu_run(ng_device *device, ng_plan *plan, int times) {
+    for (int time = 0; time < times; time++) {
+        for (size_t i = 0; i < plan->count; i++) {
+            bool may_stop = time == 0 && i <= plan->commit;
+            if (may_stop && ng_interrupted()) return false;
+            if (!cpu_execute(device, &plan->nodes[i])) return false;
+        }
+    }
+    return true;
+}
+
+static void cpu_free_plan(ng_device *device, ng_plan *plan) {
+    (void)device;
+    free(plan);
+}
+
+const ng_backend ng_cpu_backend = {
+    .device = cpu_device,
+    .absence = cpu_absence,
+    .open = cpu_open,
+    .alloc = cpu_alloc,
+    .free = cpu_free,
+    .write = cpu_write,
+    .read = cpu_read,
+    .synchronize = cpu_synchronize,
+    .scratch = cpu_scratch,
+    .execute = cpu_execute,
+    .plan = cpu_plan,
+    .run = cpu_run,
+    .free_plan = cpu_free_plan,
+    .shutdown = ng_pool_close,
+};

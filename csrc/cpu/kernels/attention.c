@@ -1,0 +1,287 @@
+/* NG_OP_ATTENTION. New keys and values go to the cache first, if there is one.
+ *
+ * With many tokens, a task owns one block of one head's queries. Its thread packs that head's keys
+ * and values once, and holds the scores of that block only. With few, a task owns one query and
+ * reads the cache where it lies. */
+#include "heads.h"
+
+#define FEW_TOKENS 4
+
+static bool has_cache(const ng_node *node) { return node->operands[NG_ATTENTION_KEYS].buffer; }
+static bool is_decoding(const ng_node *node) {
+    return has_cache(node) && node->attention.length <= FEW_TOKENS;
+}
+
+static int64_t first_position(const ng_node *node, int64_t sequence) {
+    const int32_t *positions = operand(node, NG_ATTENTION_POSITIONS);
+    return positions ? NG_MAX(positions[sequence], 0) : 0;
+}
+
+/* How many keys the tokens of one call can see between them. */
+static int64_t max_keys(const ng_node *node) {
+    const ng_attention_params *p = &node->attention;
+    return has_cache(node) ? NG_MIN(p->window, p->capacity) + p->length : p->length;
+}
+
+/* How many keys before `position` its query sees. */
+static int64_t keys_before(const ng_attention_params *p, int64_t position) {
+    return NG_MIN(position, NG_MIN(p->window, p->capacity) - 1);
+}
+
+static float *cache_of(const ng_node *node, int which, int64_t sequence, int64_t kv_head) {
+    const ng_attention_params *p = &node->attention;
+    return advance(operand(node, which),
+                   (sequence * p->kv_heads + kv_head) * p->capacity * p->head_size);
+}
+
+static int64_t task_floats(const ng_node *node) {
+    const ng_attention_params *p = &node->attention;
+    int64_t padded = padded_head(p), keys = ng_round_up(max_keys(node), LANES);
+    if (is_decoding(node)) return keys;
+    return (2 * p->length + 2 * keys + 2 * QUERY_BLOCK) * padded + keys * QUERY_BLOCK;
+}
+
+size_t TIERED(attention_scratch)(const ng_node *node) { return task_scratch(task_floats(node)); }
+
+/* The rotations? of a single position. */
+static const float *rotation_at(float *table, const ng_node *node, int64_t position) {
+    const uint32_t *turns = operand(node, NG_ATTENTION_TURNS);
+    if (turns) make_rotations(table, &node->attention, turns, position, 1);
+    return turns ? table : NULL;
+}
+
+/* An item is a token. */
+static void store_tokens(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+    (void)worker;
+    const ng_node *node = context;
+    const ng_attention_params *p = &node->attention;
+    const int64_t size = p->head_size;
+    _Alignas(CACHE_LINE) float table[2 * NG_MAX_HEAD], key[NG_MAX_HEAD];
+    for (int64_t token = begin; token < end; token++) {
+        int64_t sequence = token / p->length;
+        int64_t position = first_position(node, sequence) + token % p->length;
+        int64_t slot = position % p->capacity * size;
+        const float *rotation = rotation_at(table, node, position);
+        const float *x = advance(operand(node, NG_ATTENTION_QKV), token * token_floats(p));
+        for (int64_t head = 0; head < p->kv_heads; head++) {
+            prepare_rows(key, NULL, p, x + (p->heads + head) * size, 1, rotation, 1);
+            row_narrow(cache_of(node, NG_ATTENTION_KEYS, sequence, head), NG_F32, slot, key, size);
+            row_narrow(cache_of(node, NG_ATTENTION_VALUES, sequence, head), NG_F32, slot,
+                       x + (p->heads + p->kv_heads + head) * size, size);
+        }
+    }
+}
+
+/* scores[j] = query . keys[j] */
+static void score_query(float *scores, const float *query, const float *keys, int64_t count,
+                        int64_t size) {
+    for (int64_t first = 0; first < count; first += LANES) {
+        vec sums[LANES] = {0};
+        int64_t last = count - first - 1;
+        const float *rows = keys + first * size;
+        for (int64_t i = 0; i < size; i += LANES) {
+            vec q = vec_load(query + i);
+            UNROLL for (int j = 0; j < LANES; j++) sums[j] +=
+                q * vec_load_some(rows + NG_MIN(j, last) * size + i, size - i);
+        }
+        vec_store_some(scores + first, vec_sums(sums), count - first);
+    }
+}
+
+/* out (padded) += the sum of weights[j] values[j] */
+static void mix_values(float *out, const float *weights, const float *values, int64_t count,
+                       int64_t size) {
+    int64_t i = 0;
+    for (; i + CHAINS * LANES <= size; i += CHAINS * LANES) {
+        vec sums[CHAINS];
+        UNROLL for (int c = 0; c < CHAINS; c++) sums[c] = vec_load(out + i + c * LANES);
+        for (int64_t j = 0; j < count; j++) {
+            UNROLL for (int c = 0; c < CHAINS; c++) sums[c] +=
+                weights[j] * vec_load(values + j * size + i + c * LANES);
+        }
+        UNROLL for (int c = 0; c < CHAINS; c++) vec_store(out + i + c * LANES, sums[c]);
+    }
+    for (; i < size; i += LANES) {
+        vec sum = vec_load(out + i);
+        for (int64_t j = 0; j < count; j++)
+            sum += weights[j] * vec_load_some(values + j * size + i, size - i);
+        vec_store(out + i, sum);
+    }
+}
+
+/* An item is a query, numbered as in lse. */
+static void decode_queries(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+    const ng_node *node = context;
+    const ng_attention_params *p = &node->attention;
+    const int64_t size = p->head_size;
+    const float *qkv = operand(node, NG_ATTENTION_QKV);
+    float *out = operand(node, NG_ATTENTION_OUT), *lse = operand(node, NG_ATTENTION_LSE);
+    float *scores = task_memory(node, worker, task_floats(node));
+    _Alignas(CACHE_LINE) float table[2 * NG_MAX_HEAD], query[NG_MAX_HEAD], mixed[NG_MAX_HEAD];
+    for (int64_t item = begin; item < end; item++) {
+        int64_t t = item % p->length, head = item / p->length % p->heads;
+        int64_t sequence = item / p->length / p->heads, kv_head = head / (p->heads / p->kv_heads);
+        int64_t position = first_position(node, sequence) + t;
+        prepare_rows(query, NULL, p, qkv + head_start(p, sequence, head) + t * token_floats(p), 1,
+                     rotation_at(table, node, position), score_scale(p));
+
+        /* The window is one run of slots, or two if it wraps around the ring. */
+        int64_t count = keys_before(p, position) + 1, slot = (position + 1 - count) % p->capacity;
+        int64_t run = NG_MIN(count, p->capacity - slot);
+        const float *keys = cache_of(node, NG_ATTENTION_KEYS, sequence, kv_head);
+        const float *values = cache_of(node, NG_ATTENTION_VALUES, sequence, kv_head);
+        score_query(scores, query, keys + slot * size, run, size);
+        score_query(scores + run, query, keys, count - run, size);
+        float top = row_max(scores, count), total = row_exp(scores, scores, count, top, 1);
+        memset(mixed, 0, padded_head(p) * sizeof(float));
+        mix_values(mixed, scores, values + slot * size, run, size);
+        mix_values(mixed, scores + run, values, count - run, size);
+        row_scale(out + ((sequence * p->length + t) * p->heads + head) * size, mixed, size,
+                  1 / total, 0);
+        if (lse) lse[item] = top + logf(total);
+    }
+}
+
+/* A thread's memory. Keys and values start `past` positions before the first new token. */
+typedef struct {
+    float *rotations, *keys, *values, *rows, *columns, *scores;
+    int64_t past;
+} head_memory;
+
+static head_memory lay_out(const ng_node *node, const ng_worker *worker, int64_t sequence) {
+    const ng_attention_params *p = &node->attention;
+    int64_t padded = padded_head(p), keys = ng_round_up(max_keys(node), LANES);
+    float *memory = task_memory(node, worker, task_floats(node));
+    head_memory m;
+    m.rotations = operand(node, NG_ATTENTION_TURNS) ? carve(&memory, 2 * p->length * padded) : NULL;
+    m.keys = carve(&memory, keys * padded);
+    m.values = carve(&memory, keys * padded);
+    m.rows = carve(&memory, QUERY_BLOCK * padded);
+    m.columns = carve(&memory, QUERY_BLOCK * padded);
+    m.scores = memory;
+    m.past = has_cache(node) ? keys_before(p, first_position(node, sequence)) : 0;
+    return m;
+}
+
+static void pack_ring(float *to, const ng_attention_params *p, const float *ring, int64_t position,
+                      int64_t count) {
+    for (int64_t j = 0, slot = position % p->capacity; j < count; j++, slot++) {
+        if (slot == p->capacity) slot = 0;
+        row_widen(to + j * padded_head(p), ring, NG_F32, slot * p->head_size, p->head_size);
+    }
+}
+
+/* The worker's memo is the last head that it packed, counted over all sequences. */
+static void pack_head(const ng_node *node, const head_memory *m, int64_t sequence, int64_t kv_head,
+                      ng_worker *worker) {
+    const ng_attention_params *p = &node->attention;
+    int64_t position = first_position(node, sequence), wanted = sequence * p->kv_heads + kv_head;
+    if (worker->memo == wanted) return;
+    if (m->rotations &&
+        (worker->memo < 0 || first_position(node, worker->memo / p->kv_heads) != position))
+        make_rotations(m->rotations, p, operand(node, NG_ATTENTION_TURNS), position, p->length);
+    worker->memo = wanted;
+
+    if (has_cache(node)) {
+        pack_ring(m->keys, p, cache_of(node, NG_ATTENTION_KEYS, sequence, kv_head),
+                  position - m->past, m->past + p->length);
+        pack_ring(m->values, p, cache_of(node, NG_ATTENTION_VALUES, sequence, kv_head),
+                  position - m->past, m->past + p->length);
+        return;
+    }
+    const float *keys =
+        advance(operand(node, NG_ATTENTION_QKV), head_start(p, sequence, p->heads + kv_head));
+    matrix values = {keys + p->kv_heads * p->head_size, NG_F32, token_floats(p)};
+    prepare_rows(m->keys, NULL, p, keys, p->length, m->rotations, 1);
+    TIERED(pack)(m->values, padded_head(p), values, p->length, p->head_size);
+}
+
+/* Turns the scores of LANES queries into exp(score - top), or 0 where a key is not seen, and
+ * returns their sums. The first query sees `window` keys up to `diagonal`. */
+static vec soften(float *scores, int64_t keys, int64_t diagonal, int64_t window, vec *top) {
+    int64_t seen = NG_MIN(diagonal + LANES, keys);
+    ivec last = vec_lanes() + (int32_t)diagonal, before = last - (int32_t)NG_MIN(window, INT32_MAX);
+    int64_t all_from = diagonal + LANES - window; /* keys from here to the diagonal need no mask */
+    vec largest = vec_splat(-INFINITY), total = vec_splat(0);
+    for (int32_t key = 0; key < seen; key++) {
+        float *row = scores + (int64_t)key * QUERY_BLOCK;
+        vec score = vec_load(row);
+        if (key < all_from || key > diagonal) {
+            score = vec_select((key <= last) & (key > before), score, vec_splat(-INFINITY));
+            vec_store(row, score);
+        }
+        largest = vec_max(score, largest);
+    }
+    for (int64_t key = 0; key < seen; key++) {
+        vec weight = vec_exp(vec_load(scores + key * QUERY_BLOCK) - largest);
+        vec_store(scores + key * QUERY_BLOCK, weight);
+        total += weight;
+    }
+    for (int64_t key = seen; key < NG_MIN(seen + TILE_ROWS, keys); key++)
+        vec_store(scores + key * QUERY_BLOCK, vec_splat(0));
+    *top = largest;
+    return total;
+}
+
+static void attend_block(const ng_node *node, const head_memory *m, int64_t sequence, int64_t head,
+                         int64_t first) {
+    const ng_attention_params *p = &node->attention;
+    const int64_t size = p->head_size, padded = padded_head(p);
+    int64_t queries = NG_MIN(p->length - first, QUERY_BLOCK);
+    int64_t skipped = NG_MAX(m->past + first + 1 - p->window, 0); /* keys before every window */
+    int64_t diagonal = m->past + first - skipped;
+    causal_block block = {diagonal + queries, queries, diagonal};
+
+    const float *x = advance(operand(node, NG_ATTENTION_QKV), head_start(p, sequence, head));
+    prepare_rows(m->rows, NULL, p, x + first * token_floats(p), queries,
+                 advance(m->rotations, 2 * first * padded), score_scale(p));
+    TIERED(pack_transposed)(m->columns, QUERY_BLOCK, (matrix){m->rows, NG_F32, padded}, queries,
+                            padded);
+    score_pairs(m->scores, p, block, m->keys + skipped * padded, m->columns);
+
+    float tops[QUERY_BLOCK], shares[QUERY_BLOCK];
+    for (int64_t q = 0; q < queries; q += LANES) {
+        vec top, total = soften(m->scores + q, block.keys, diagonal + q, p->window, &top);
+        vec_store(tops + q, top + vec_log(total));
+        vec_store(shares + q, 1 / total);
+    }
+    for (int64_t key = 0; key < block.keys; key += KEY_BLOCK)
+        mix_keys(m->rows, p, key_block(block, key), m->scores + key * QUERY_BLOCK,
+                 m->values + (skipped + key) * padded, key > 0);
+
+    float *out = operand(node, NG_ATTENTION_OUT), *lse = operand(node, NG_ATTENTION_LSE);
+    out += ((sequence * p->length + first) * p->heads + head) * size;
+    for (int64_t q = 0; q < queries; q++)
+        row_scale(out + q * p->heads * size, m->rows + q * padded, size, shares[q], 0);
+    if (lse)
+        row_narrow(lse, NG_F32, (sequence * p->heads + head) * p->length + first, tops, queries);
+}
+
+/* Items are numbered by sequence, head, then block of queries. */
+static void attend_blocks(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+    const ng_node *node = context;
+    const ng_attention_params *p = &node->attention;
+    int64_t blocks = ng_ceil_div(p->length, QUERY_BLOCK);
+    for (int64_t item = begin; item < end; item++) {
+        int64_t head = item / blocks % p->heads, sequence = item / blocks / p->heads;
+        head_memory m = lay_out(node, worker, sequence);
+        pack_head(node, &m, sequence, head / (p->heads / p->kv_heads), worker);
+        attend_block(node, &m, sequence, head, item % blocks * QUERY_BLOCK);
+    }
+}
+
+void TIERED(attention)(const ng_node *node, ng_worker *caller) {
+    const ng_attention_params *p = &node->attention;
+    int64_t keys = p->length;
+    if (has_cache(node)) {
+        ng_parallel(caller, store_tokens, node, p->batch * p->length,
+                    ng_grain(4 * token_floats(p)));
+        keys += keys_before(p, first_position(node, 0));
+    }
+    int64_t heads = p->batch * p->heads, key_floats = 2 * keys * p->head_size;
+    if (is_decoding(node))
+        ng_parallel(caller, decode_queries, node, heads * p->length, ng_grain(key_floats + 1024));
+    else
+        ng_parallel(caller, attend_blocks, node, heads * ng_ceil_div(p->length, QUERY_BLOCK),
+                    ng_grain(4 * key_floats));
+}

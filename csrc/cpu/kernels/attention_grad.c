@@ -1,0 +1,181 @@
+/* NG_OP_ATTENTION_GRAD. A task owns one key and value head of one sequence, and every query head
+ * that uses it. With q already scaled, it works out block by block
+ *   P = exp(q k^T - lse),  dS = P (dout v^T - dout . out)
+ *   dv += P^T dout,  dk += dS^T q,  dq += dS k
+ * and then takes dq and dk back through the norm and the rotation. */
+#include "heads.h"
+
+/* A thread's memory, in padded rows. */
+typedef struct {
+    float *rotations, *keys, *values, *dkeys, *dvalues, *key_norms;   /* for the whole sequence */
+    float *queries, *douts, *dqueries, *query_columns, *dout_columns; /* for a block of queries */
+    float *weights, *dscores;                                         /* P and dS of a block */
+} grad_memory;
+
+static int64_t task_floats(const ng_attention_params *p) {
+    return (6 * p->length + 5 * QUERY_BLOCK) * padded_head(p) + ng_round_up(p->length, LANES) +
+           2 * KEY_BLOCK * QUERY_BLOCK;
+}
+
+size_t TIERED(attention_grad_scratch)(const ng_node *node) {
+    return task_scratch(task_floats(&node->attention));
+}
+
+static grad_memory lay_out(const ng_node *node, const ng_worker *worker) {
+    const ng_attention_params *p = &node->attention;
+    int64_t sequence = p->length * padded_head(p), block = QUERY_BLOCK * padded_head(p);
+    float *memory = task_memory(node, worker, task_floats(p));
+    grad_memory m;
+    m.rotations = operand(node, NG_ATTENTION_GRAD_TURNS) ? carve(&memory, 2 * sequence) : NULL;
+    m.keys = carve(&memory, sequence);
+    m.values = carve(&memory, sequence);
+    m.dkeys = carve(&memory, sequence);
+    m.dvalues = carve(&memory, sequence);
+    m.key_norms = carve(&memory, ng_round_up(p->length, LANES));
+    m.queries = carve(&memory, block);
+    m.douts = carve(&memory, block);
+    m.dqueries = carve(&memory, block);
+    m.query_columns = carve(&memory, block);
+    m.dout_columns = carve(&memory, block);
+    m.weights = carve(&memory, KEY_BLOCK * QUERY_BLOCK);
+    m.dscores = memory;
+    return m;
+}
+
+/* The gradient of prepare_rows, which made `rows` and `norms`. */
+static void unprepare_rows(float *dx, const ng_attention_params *p, const float *drows,
+                           const float *rows, const float *norms, int64_t count,
+                           const float *rotations, float factor) {
+    const int64_t size = p->head_size, padded = padded_head(p), stride = token_floats(p);
+    const float mean_factor = 1 / (factor * factor * (float)size);
+    for (int64_t t = 0; t < count; t++) {
+        const float *y = rows + t * padded, *dy = drows + t * padded;
+        float along = p->qk_norm ? row_dot(y, dy, padded) * mean_factor : 0;
+        float scale = p->qk_norm ? norms[t] * factor : factor;
+        for (int64_t i = 0; i < size; i += LANES) {
+            vec g = (vec_load(dy + i) - along * vec_load(y + i)) * scale;
+            if (rotations)
+                g = g * vec_load(rotations + 2 * t * padded + i) -
+                    vec_swap_pairs(g) * vec_load(rotations + (2 * t + 1) * padded + i);
+            vec_store_some(dx + t * stride + i, g, size - i);
+        }
+    }
+}
+
+/* Turns scores into P and dout v^T into dS, both 0 where a key is not seen. */
+static void differentiate_softmax(const grad_memory *m, causal_block block, const float *lse,
+                                  const float *deltas) {
+    float *weights = m->weights, *dscores = m->dscores;
+    for (int64_t q = 0; q < block.queries; q += LANES) {
+        vec offset = vec_load_some(lse + q, block.queries - q);
+        vec delta = vec_load_some(deltas + q, block.queries - q);
+        int64_t diagonal = block.diagonal + q, seen = NG_MIN(diagonal + LANES, block.keys);
+        ivec last = vec_lanes() + (int32_t)diagonal;
+        for (int32_t key = 0; key < seen; key++) {
+            int64_t at = (int64_t)key * QUERY_BLOCK + q;
+            vec weight = vec_exp(vec_load(weights + at) - offset);
+            if (key > diagonal) weight = vec_select(key <= last, weight, vec_splat(0));
+            vec_store(weights + at, weight);
+            vec_store(dscores + at, weight * (vec_load(dscores + at) - delta));
+        }
+        for (int64_t key = NG_MAX(seen, 0); key < NG_MIN(seen + TILE_ROWS, block.keys); key++) {
+            vec_store(weights + key * QUERY_BLOCK + q, vec_splat(0));
+            vec_store(dscores + key * QUERY_BLOCK + q, vec_splat(0));
+        }
+    }
+}
+
+/* out[key, :] += the sum over queries of weights[key, query] rows[query, :] */
+static void mix_queries(float *out, const ng_attention_params *p, causal_block block,
+                        const float *weights, const float *rows) {
+    const int64_t padded = padded_head(p);
+    product job = {.a_row = QUERY_BLOCK, .a_step = 1, .ldb = padded, .ldc = padded};
+    job.accumulate = true;
+    for (int64_t key = 0; key < block.keys; key += TILE_ROWS) {
+        int64_t first = NG_MAX(key - block.diagonal, 0);
+        job.depth = block.queries - first;
+        job.a = weights + key * QUERY_BLOCK + first;
+        job.b = rows + first * padded;
+        job.c = out + key * padded;
+        multiply(&job, NG_MIN(block.keys - key, TILE_ROWS), padded);
+    }
+}
+
+static void grad_block(const ng_node *node, const grad_memory *m, int64_t sequence, int64_t head,
+                       int64_t first) {
+    const ng_attention_params *p = &node->attention;
+    const int64_t size = p->head_size, padded = padded_head(p), width = p->heads * size;
+    int64_t queries = NG_MIN(p->length - first, QUERY_BLOCK);
+    int64_t in_qkv = head_start(p, sequence, head) + first * token_floats(p);
+    int64_t in_out = (sequence * p->length + first) * width + head * size;
+    const float *out = advance(operand(node, NG_ATTENTION_GRAD_OUT), in_out);
+    const float *dout = advance(operand(node, NG_ATTENTION_GRAD_DOUT), in_out);
+    const float *lse = advance(operand(node, NG_ATTENTION_GRAD_LSE),
+                               (sequence * p->heads + head) * p->length + first);
+    const float *rotations = advance(m->rotations, 2 * first * padded);
+
+    float norms[QUERY_BLOCK], deltas[QUERY_BLOCK];
+    prepare_rows(m->queries, norms, p, advance(operand(node, NG_ATTENTION_GRAD_QKV), in_qkv),
+                 queries, rotations, score_scale(p));
+    TIERED(pack)(m->douts, padded, (matrix){dout, NG_F32, width}, queries, size);
+    TIERED(pack_transposed)(m->query_columns, QUERY_BLOCK, (matrix){m->queries, NG_F32, padded},
+                            queries, padded);
+    TIERED(pack_transposed)(m->dout_columns, QUERY_BLOCK, (matrix){m->douts, NG_F32, padded},
+                            queries, padded);
+    for (int64_t q = 0; q < queries; q++)
+        deltas[q] = row_dot(m->douts + q * padded, out + q * width, size);
+
+    causal_block whole = {first + queries, queries, first};
+    for (int64_t key = 0; key < whole.keys; key += KEY_BLOCK) {
+        causal_block block = key_block(whole, key);
+        int64_t at = key * padded;
+        score_pairs(m->weights, p, block, m->keys + at, m->query_columns);
+        score_pairs(m->dscores, p, block, m->values + at, m->dout_columns);
+        differentiate_softmax(m, block, lse, deltas);
+        mix_queries(m->dvalues + at, p, block, m->weights, m->douts);
+        mix_queries(m->dkeys + at, p, block, m->dscores, m->queries);
+        mix_keys(m->dqueries, p, block, m->dscores, m->keys + at, key > 0);
+    }
+    unprepare_rows(advance(operand(node, NG_ATTENTION_GRAD_DQKV), in_qkv), p, m->dqueries,
+                   m->queries, norms, queries, rotations, score_scale(p));
+}
+
+static void grad_head(const ng_node *node, const grad_memory *m, int64_t sequence,
+                      int64_t kv_head) {
+    const ng_attention_params *p = &node->attention;
+    const int64_t padded = padded_head(p), stride = token_floats(p), group = p->heads / p->kv_heads;
+    const float *qkv = operand(node, NG_ATTENTION_GRAD_QKV);
+    float *dqkv = operand(node, NG_ATTENTION_GRAD_DQKV);
+    int64_t keys = head_start(p, sequence, p->heads + kv_head);
+    int64_t values = keys + p->kv_heads * p->head_size;
+
+    prepare_rows(m->keys, m->key_norms, p, qkv + keys, p->length, m->rotations, 1);
+    TIERED(pack)(m->values, padded, (matrix){qkv + values, NG_F32, stride}, p->length,
+                 p->head_size);
+    memset(m->dkeys, 0, p->length * padded * sizeof(float));
+    memset(m->dvalues, 0, p->length * padded * sizeof(float));
+    for (int64_t head = kv_head * group; head < (kv_head + 1) * group; head++) {
+        for (int64_t first = 0; first < p->length; first += QUERY_BLOCK)
+            grad_block(node, m, sequence, head, first);
+    }
+    unprepare_rows(dqkv + keys, p, m->dkeys, m->keys, m->key_norms, p->length, m->rotations, 1);
+    for (int64_t t = 0; t < p->length; t++)
+        row_narrow(dqkv, NG_F32, values + t * stride, m->dvalues + t * padded, p->head_size);
+}
+
+static void grad_heads(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+    const ng_node *node = context;
+    const ng_attention_params *p = &node->attention;
+    grad_memory m = lay_out(node, worker);
+    if (m.rotations && worker->memo < 0)
+        make_rotations(m.rotations, p, operand(node, NG_ATTENTION_GRAD_TURNS), 0, p->length);
+    worker->memo = 0;
+    for (int64_t item = begin; item < end; item++)
+        grad_head(node, &m, item / p->kv_heads, item % p->kv_heads);
+}
+
+void TIERED(attention_grad)(const ng_node *node, ng_worker *caller) {
+    const ng_attention_params *p = &node->attention;
+    ng_parallel(caller, grad_heads, node, p->batch * p->kv_heads,
+                ng_grain(16 * p->length * p->head_size));
+}

@@ -1,0 +1,46 @@
+/* What every kernel file starts from, and the kernels that table.c lists. */
+#ifndef NG_CPU_KERNELS_H
+#define NG_CPU_KERNELS_H
+
+#include "../tier.h"
+#include "functions.h"
+
+/* A name that files of one tier share: ng_NAME_avx2. */
+#define TIERED(name) TIERED_AS(name, NG_TIER)
+#define TIERED_AS(name, tier) TIERED_JOIN(name, tier)
+#define TIERED_JOIN(name, tier) ng_##name##_##tier
+
+#define CACHE_LINE 64
+
+/* An operand's first element, or NULL if it is absent. */
+INLINE void *operand(const ng_node *node, int index) {
+    const ng_operand *found = &node->operands[index];
+    return found->buffer ? (char *)found->buffer + found->offset : NULL;
+}
+
+INLINE ng_dtype dtype_of(const ng_node *node, int index) { return node->operands[index].dtype; }
+
+INLINE float *scratch_of(const ng_node *node) {
+    return node->scratch.buffer ? (float *)((char *)node->scratch.buffer + node->scratch.offset)
+                                : NULL;
+}
+
+/* Steps into an array that may be absent. */
+INLINE float *advance(const float *array, int64_t count) {
+    return array ? (float *)array + count : NULL;
+}
+
+typedef void kernel(const ng_node *node, ng_worker *caller);
+typedef size_t kernel_scratch(const ng_node *node);
+
+kernel TIERED(map), TIERED(reduce), TIERED(matmul), TIERED(matvec), TIERED(norm), TIERED(norm_grad),
+    TIERED(attention), TIERED(attention_grad), TIERED(embed), TIERED(embed_grad), TIERED(xent),
+    TIERED(dropout), TIERED(squares), TIERED(clip), TIERED(adamw), TIERED(sample);
+kernel_scratch TIERED(reduce_scratch), TIERED(matmul_scratch), TIERED(matvec_scratch),
+    TIERED(norm_grad_scratch), TIERED(attention_scratch), TIERED(attention_grad_scratch);
+
+/* One row of NG_OP_NORM, which NG_OP_MATVEC starts with too. */
+void TIERED(norm_row)(const ng_norm_params *params, const float *x, const float *gain,
+                      const float *shift, float *out);
+
+#endif

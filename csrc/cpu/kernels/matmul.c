@@ -1,0 +1,319 @@
+/* NG_OP_MATMUL.
+ *
+ * A task owns a block of the result. For each slice of k it packs its part of B, which then stays
+ * in the level 2 cache, and passes strips of A's rows over it. A is read where it lies unless it is
+ * transposed. Slices depend on the shape alone and their sums are added in order, so the bits are
+ * the same however the work is shared out.
+ *
+ * With few rows and B stored [n, k], packing B would cost more than the product. The operands then
+ * change roles: A is packed, and B streams from memory through the tiles. */
+#include "epilogue.h"
+#include "rows.h"
+#include "tile.h"
+
+#define B_FLOATS (LANES == 16 ? 128 * 1024 : 64 * 1024) /* half of a typical level 2 cache */
+#define MAX_DEPTH 1024
+#define TRANSPOSED_DEPTH 256
+#define STRIP_ROWS 48 /* of A, copied at once if it must be: whole tiles and whole vectors */
+#define SUM_FLOATS (128 * 1024)
+#define FEW_ROWS 64
+#define TASK_FLOPS 400000 /* the least that is worth a task */
+
+typedef struct {
+    float b[B_FLOATS], a[STRIP_ROWS * MAX_DEPTH], sums[SUM_FLOATS];
+} workspace;
+_Static_assert(sizeof(workspace) <= NG_WORKSPACE_FLOATS * sizeof(float), "workspace too small");
+
+/* Tasks are numbered by batch, part, band, block of columns, then block of rows within the band. */
+typedef struct {
+    const ng_matmul_params *p;
+    matrix a, b;
+    epilogue epilogue;
+    int64_t depth, columns, rows; /* of a block */
+    int64_t column_blocks, bands, band_blocks;
+    int64_t parts; /* above 1, each slice of k is a task of its own, which sums into `partials` */
+    float *partials;
+} gemm;
+
+/* The size of the fewest, equal pieces of at most about `limit` that cover `count`. */
+static int64_t even_piece(int64_t count, int64_t limit, int64_t unit) {
+    limit = NG_MAX(limit / unit, 1) * unit;
+    return ng_round_up(ng_ceil_div(count, ng_ceil_div(count, limit)), unit);
+}
+
+static bool has_few_rows(const ng_matmul_params *p) {
+    return p->m <= FEW_ROWS && p->transpose_b && !p->transpose_a && p->n >= STRIP_ROWS &&
+           (p->k + STRIP_ROWS) * ng_round_up(p->m, LANES) <= NG_WORKSPACE_FLOATS / 2;
+}
+
+/* Cuts the result into a block for each thread, as square as may be, since a task copies both its
+ * rows of A and its columns of B. Where the packed B outlives a task, rows are cut further for the
+ * sake of balance. */
+static void cut_result(gemm *g, int64_t threads) {
+    const ng_matmul_params *p = g->p;
+    bool keeps_b = g->depth == p->k;
+    int64_t max_columns = NG_MIN(B_FLOATS / g->depth, 1024);
+    g->columns = even_piece(p->n, max_columns, TILE_COLUMNS);
+    int64_t side = (int64_t)sqrt((double)(p->m * p->n) / (double)threads);
+    g->bands = NG_MIN(threads, ng_ceil_div(p->m, NG_MIN(side + 1, 4 * STRIP_ROWS)));
+    while (threads % g->bands) g->bands--;
+    int64_t across = threads / g->bands;
+    int64_t blocks = ng_round_up(ng_ceil_div(p->n, g->columns), across);
+    g->columns = ng_round_up(ng_ceil_div(p->n, blocks), TILE_COLUMNS);
+    g->column_blocks = ng_ceil_div(p->n, g->columns);
+
+    int64_t band_rows = ng_ceil_div(p->m, g->bands);
+    int64_t max_rows = keeps_b        ? NG_MAX(STRIP_ROWS, TASK_FLOPS / (2 * g->columns * p->k))
+                       : g->parts > 1 ? band_rows + STRIP_ROWS
+                                      : SUM_FLOATS / g->columns;
+    g->rows = even_piece(band_rows, max_rows, p->transpose_a ? STRIP_ROWS / 2 : TILE_ROWS);
+    g->band_blocks = ng_ceil_div(band_rows, g->rows);
+}
+
+static gemm plan_gemm(const ng_matmul_params *p) {
+    gemm g = {.p = p, .parts = 1};
+    g.depth = even_piece(p->k, p->transpose_a ? TRANSPOSED_DEPTH : MAX_DEPTH, LANES);
+    g.depth = NG_MIN(g.depth, p->k);
+    double tasks = 2.0 * (double)(p->m * p->n) * (double)p->k / TASK_FLOPS;
+    int64_t threads = ng_ceil_div(ng_pool_size(), p->batch);
+    if (tasks < (double)threads) threads = (int64_t)tasks + 1;
+
+    /* A small result with a long k would leave each thread a sliver that is mostly copying. */
+    int64_t slices = ng_ceil_div(p->k, g.depth);
+    if (threads > 1 && slices >= NG_MIN(threads, 8) && p->m * p->n < threads * 128 * 128) {
+        g.parts = slices;
+        threads = ng_ceil_div(threads, slices);
+    }
+    cut_result(&g, threads);
+    return g;
+}
+
+static int64_t partial_floats(const ng_matmul_params *p) { return p->m * ng_round_up(p->n, LANES); }
+
+size_t TIERED(matmul_scratch)(const ng_node *node) {
+    const ng_matmul_params *p = &node->matmul;
+    int64_t parts = has_few_rows(p) ? 1 : plan_gemm(p).parts;
+    return parts == 1 ? 0 : (size_t)(p->batch * parts * partial_floats(p)) * sizeof(float);
+}
+
+/* One task's share of the product over one slice of k. */
+typedef struct {
+    matrix a, b; /* from the block's first row, column and term */
+    int64_t rows, columns, depth;
+    float *sums; /* NULL if this slice is all of k */
+    int64_t ld_sums;
+    bool accumulate;
+    const epilogue *epilogue; /* NULL before the last slice */
+} block;
+
+/* Panels of TILE_COLUMNS columns, one after another. */
+static void pack_b(float *to, const block *blk, bool transposed) {
+    const int64_t step = transposed ? blk->depth : 8; /* keeps reads close to the order in memory */
+    for (int64_t k = 0; k < blk->depth; k += step) {
+        for (int64_t j = 0; j < blk->columns; j += TILE_COLUMNS) {
+            int64_t columns = NG_MIN(blk->columns - j, TILE_COLUMNS);
+            int64_t depth = NG_MIN(blk->depth - k, step);
+            float *panel = to + j * blk->depth + k * TILE_COLUMNS;
+            if (transposed)
+                TIERED(pack_transposed)(panel, TILE_COLUMNS, submatrix(blk->b, j, k), columns,
+                                        depth);
+            else
+                TIERED(pack)(panel, TILE_COLUMNS, submatrix(blk->b, k, j), depth, columns);
+        }
+    }
+}
+
+INLINE void prefetch_tile(const float *corner, int64_t ld, int64_t rows) {
+    if (!corner) return;
+    for (int64_t i = 0; i < rows; i++) {
+        UNROLL for (int j = 0; j < TILE_COLUMNS; j += CACHE_LINE / sizeof(float))
+            __builtin_prefetch(corner + i * ld + j, 0, 2);
+    }
+}
+
+/* Rows `row` onwards of the block, whose part of A `job` points at. */
+INLINE void multiply_tile_row(const block *blk, product *job, const float *packed_b, int64_t row,
+                              int64_t rows) {
+    _Alignas(CACHE_LINE) float spare[TILE_ROWS * TILE_COLUMNS];
+    for (int64_t j = 0; j < blk->columns; j += TILE_COLUMNS) {
+        int64_t columns = NG_MIN(blk->columns - j, TILE_COLUMNS);
+        job->b = packed_b + j * blk->depth;
+        job->c = blk->sums ? blk->sums + row * blk->ld_sums + j : spare;
+        job->ldc = blk->sums ? blk->ld_sums : TILE_COLUMNS;
+        if (!blk->epilogue) {
+            multiply_tile(job, rows, columns);
+            continue;
+        }
+        epilogue e = epilogue_at(*blk->epilogue, row, j);
+        prefetch_tile(e.out, e.ldc, rows);
+        prefetch_tile(e.pre, e.ldc, rows);
+        prefetch_tile(e.residual, e.ldc, rows);
+        bool direct = !blk->sums && columns % LANES == 0 && epilogue_is_copy(&e);
+        if (direct) job->c = e.out, job->ldc = e.ldc;
+        multiply_tile(job, rows, columns);
+        if (!direct) finish(&e, job->c, job->ldc, rows, columns);
+    }
+}
+
+/* `rows_after` more rows of A follow the block's. */
+static void multiply_block(const block *blk, const float *packed_b, int64_t rows_after) {
+    const float *a = blk->a.data;
+    const int64_t lda = blk->a.ld, bytes = sizeof(float);
+    product job = {.a_row = lda, .a_step = 1, .ldb = TILE_COLUMNS, .depth = blk->depth};
+    job.accumulate = blk->accumulate;
+    for (int64_t i = 0; i < blk->rows; i += TILE_ROWS) {
+        int64_t rows = NG_MIN(blk->rows - i, TILE_ROWS);
+        int64_t next_rows = NG_MIN(blk->rows + rows_after - i - rows, TILE_ROWS);
+        job.a = a + i * lda;
+        job.ahead = look_ahead(job.a + rows * lda, next_rows, blk->depth * bytes, lda * bytes);
+        multiply_tile_row(blk, &job, packed_b, i, rows);
+    }
+}
+
+static void multiply_transposed_block(const block *blk, const float *packed_b, float *strip) {
+    const int64_t bytes = sizeof(float);
+    product job = {.a_row = 1, .a_step = STRIP_ROWS, .ldb = TILE_COLUMNS, .depth = blk->depth};
+    job.accumulate = blk->accumulate;
+    for (int64_t first = 0; first < blk->rows; first += STRIP_ROWS) {
+        int64_t rows = NG_MIN(blk->rows - first, STRIP_ROWS);
+        TIERED(pack)(strip, STRIP_ROWS, submatrix(blk->a, 0, first), blk->depth, rows);
+        if (first + rows < blk->rows)
+            job.ahead = look_ahead(submatrix(blk->a, 0, first + rows).data, blk->depth,
+                                   STRIP_ROWS * bytes, blk->a.ld * bytes);
+        for (int64_t i = 0; i < rows; i += TILE_ROWS) {
+            job.a = strip + i;
+            multiply_tile_row(blk, &job, packed_b, first + i, NG_MIN(rows - i, TILE_ROWS));
+        }
+    }
+}
+
+static void run_task(const gemm *g, int64_t task, ng_worker *worker) {
+    const ng_matmul_params *p = g->p;
+    workspace *space = (workspace *)worker->workspace;
+    int64_t group = task / g->band_blocks, column_block = group % g->column_blocks;
+    int64_t band = group / g->column_blocks % g->bands, layer = group / g->column_blocks / g->bands;
+    int64_t batch = layer / g->parts, part = layer % g->parts;
+    int64_t row = (band * g->band_blocks + task % g->band_blocks) * g->rows;
+    int64_t column = column_block * g->columns;
+    if (row >= p->m) return;
+
+    epilogue e = epilogue_at(epilogue_at(g->epilogue, batch * p->m, 0), row, column);
+    matrix a = submatrix(g->a, 0, batch * p->batch_a), b = submatrix(g->b, 0, batch * p->batch_b);
+    block blk = {.rows = NG_MIN(p->m - row, g->rows), .columns = NG_MIN(p->n - column, g->columns)};
+    int64_t first = 0, end = p->k;
+    if (g->parts > 1) {
+        first = part * g->depth, end = NG_MIN(first + g->depth, p->k);
+        blk.ld_sums = ng_round_up(p->n, LANES);
+        blk.sums = g->partials + layer * partial_floats(p) + row * blk.ld_sums + column;
+    } else if (g->depth < p->k) {
+        blk.ld_sums = g->columns;
+        blk.sums = space->sums;
+    }
+    for (int64_t k = first; k < end; k += g->depth) {
+        blk.depth = NG_MIN(end - k, g->depth);
+        blk.a = p->transpose_a ? submatrix(a, k, row) : submatrix(a, row, k);
+        blk.b = p->transpose_b ? submatrix(b, column, k) : submatrix(b, k, column);
+        blk.accumulate = k > first;
+        blk.epilogue = g->parts == 1 && k + blk.depth == end ? &e : NULL;
+        /* A block of B is known by where it starts. */
+        int64_t b_start = (const char *)blk.b.data - (const char *)g->b.data;
+        if (worker->memo != b_start) pack_b(space->b, &blk, p->transpose_b);
+        worker->memo = b_start;
+        if (p->transpose_a)
+            multiply_transposed_block(&blk, space->b, space->a);
+        else
+            multiply_block(&blk, space->b, p->m - row - blk.rows);
+    }
+}
+
+static void run_tasks(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+    for (int64_t task = begin; task < end; task++) run_task(context, task, worker);
+}
+
+/* An item is a row of the result. */
+static void add_parts(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+    (void)worker;
+    const gemm *g = context;
+    const ng_matmul_params *p = g->p;
+    int64_t ld = ng_round_up(p->n, LANES), size = partial_floats(p);
+    for (int64_t row = begin; row < end; row++) {
+        float *sums = g->partials + row / p->m * g->parts * size + row % p->m * ld;
+        for (int64_t part = 1; part < g->parts; part++) row_add(sums, sums + part * size, ld);
+        epilogue e = epilogue_at(g->epilogue, row, 0);
+        finish(&e, sums, ld, 1, p->n);
+    }
+}
+
+/* sums[rows, ld] = `rows` rows of B, of which `rows_after` more follow, times packed_a[k, ld]. */
+static void stream_rows(const ng_matmul_params *p, matrix b, int64_t rows, int64_t rows_after,
+                        const float *packed_a, float *sums, float *widened) {
+    int64_t ld = ng_round_up(p->m, LANES), bytes = (int64_t)ng_dtype_size(b.dtype);
+    product job = {.a_row = b.ld, .a_step = 1, .ldb = ld, .ldc = ld, .depth = p->k};
+    for (int64_t i = 0; i < rows; i += TILE_ROWS) {
+        int64_t count = NG_MIN(rows - i, TILE_ROWS);
+        int64_t next_rows = NG_MIN(rows + rows_after - i - count, TILE_ROWS);
+        job.ahead =
+            look_ahead(submatrix(b, i + count, 0).data, next_rows, p->k * bytes, b.ld * bytes);
+        job.a = submatrix(b, i, 0).data;
+        if (b.dtype != NG_F32) {
+            job.a_row = ng_round_up(p->k, LANES);
+            TIERED(pack)(widened, job.a_row, submatrix(b, i, 0), count, p->k);
+            job.a = widened;
+        }
+        job.b = packed_a;
+        job.c = sums + i * ld;
+        multiply(&job, count, p->m);
+    }
+}
+
+/* An item is STRIP_ROWS columns of one batch's result. */
+static void run_few_rows(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+    const gemm *g = context;
+    const ng_matmul_params *p = g->p;
+    int64_t ld = ng_round_up(p->m, LANES), strips = ng_ceil_div(p->n, STRIP_ROWS);
+    float *turned = worker->workspace, *sums = turned + FEW_ROWS * STRIP_ROWS;
+    float *packed_a = sums + STRIP_ROWS * ld, *widened = packed_a + p->k * ld;
+    for (int64_t item = begin; item < end; item++) {
+        int64_t batch = item / strips, column = item % strips * STRIP_ROWS;
+        int64_t columns = NG_MIN(p->n - column, STRIP_ROWS);
+        if (worker->memo != batch)
+            TIERED(pack_transposed)(packed_a, ld, submatrix(g->a, 0, batch * p->batch_a), p->m,
+                                    p->k);
+        worker->memo = batch;
+        stream_rows(p, submatrix(g->b, column, batch * p->batch_b), columns,
+                    p->n - column - columns, packed_a, sums, widened);
+        TIERED(pack_transposed)(turned, STRIP_ROWS, (matrix){sums, NG_F32, ld}, columns, p->m);
+        epilogue e = epilogue_at(g->epilogue, batch * p->m, column);
+        finish(&e, turned, STRIP_ROWS, p->m, columns);
+    }
+}
+
+void TIERED(matmul)(const ng_node *node, ng_worker *caller) {
+    const ng_matmul_params *p = &node->matmul;
+    const float *scale = operand(node, NG_MATMUL_SCALE);
+    gemm g = has_few_rows(p) ? (gemm){.p = p} : plan_gemm(p);
+    g.a = (matrix){operand(node, NG_MATMUL_A), NG_F32, p->lda};
+    g.b = (matrix){operand(node, NG_MATMUL_B), dtype_of(node, NG_MATMUL_B), p->ldb};
+    g.partials = scratch_of(node);
+    g.epilogue = (epilogue){
+        .bias = operand(node, NG_MATMUL_BIAS),
+        .residual = operand(node, NG_MATMUL_RESIDUAL),
+        .pre = operand(node, NG_MATMUL_PRE),
+        .out = operand(node, NG_MATMUL_OUT),
+        .ldc = p->ldc,
+        .alpha = scale ? p->alpha * *scale : p->alpha,
+        .activation = p->activation,
+        .slope = p->slope && p->activation != NG_ACT_NONE,
+    };
+    if (p->slope && !g.epilogue.slope) g.epilogue.pre = NULL;
+
+    if (has_few_rows(p)) {
+        int64_t grain = ng_ceil_div(TASK_FLOPS, 2 * STRIP_ROWS * ng_round_up(p->m, LANES) * p->k);
+        ng_parallel(caller, run_few_rows, &g, p->batch * ng_ceil_div(p->n, STRIP_ROWS), grain);
+        return;
+    }
+    int64_t tasks = p->batch * g.parts * g.bands * g.column_blocks * g.band_blocks;
+    int64_t task_flops = 2 * g.rows * g.columns * ng_ceil_div(p->k, g.parts);
+    ng_parallel(caller, run_tasks, &g, tasks, NG_MAX(TASK_FLOPS / task_flops, 1));
+    if (g.parts > 1) ng_parallel(caller, add_parts, &g, p->batch * p->m, ng_grain(g.parts * p->n));
+}

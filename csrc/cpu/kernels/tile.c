@@ -1,0 +1,110 @@
+/* A tile keeps its part of C in registers. For each term it loads one row of B and multiplies it by
+ * single numbers of A, so A needs no particular layout. */
+#include "tile.h"
+
+#include "rows.h"
+
+#define TERMS_PER_FETCH 8
+#define LINES_PER_FETCH 3 /* as many bytes as those terms take from A */
+
+INLINE void fetch_ahead(lookahead *ahead) {
+    const char *next = ahead->next;
+    UNROLL for (int line = 0; line < LINES_PER_FETCH; line++)
+        __builtin_prefetch(next + line * CACHE_LINE, 0, 2);
+    next += LINES_PER_FETCH * CACHE_LINE;
+    if (next >= ahead->row_end) {
+        ahead->row_end += ahead->stride;
+        next = ahead->row_end - ahead->row_bytes;
+        ahead->rows--;
+    }
+    ahead->next = next;
+}
+
+INLINE void add_term(int rows, int vectors, vec sums[TILE_ROWS][TILE_VECTORS], const float *a,
+                     int64_t a_row, const float *b) {
+    vec b_row[TILE_VECTORS];
+    UNROLL for (int j = 0; j < vectors; j++) b_row[j] = vec_load(b + j * LANES);
+    UNROLL for (int i = 0; i < rows; i++) {
+        vec factor = vec_splat(a[i * a_row]);
+        UNROLL for (int j = 0; j < vectors; j++) sums[i][j] += factor * b_row[j];
+    }
+}
+
+INLINE void tile(int rows, int vectors, product *job) {
+    const float *a = job->a, *b = job->b;
+    const int64_t a_row = job->a_row, a_step = job->a_step, ldb = job->ldb;
+    vec sums[TILE_ROWS][TILE_VECTORS];
+    UNROLL for (int i = 0; i < rows; i++) {
+        UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = vec_splat(0);
+    }
+    int64_t left = job->depth;
+    for (; left >= TERMS_PER_FETCH && job->ahead.rows > 0; left -= TERMS_PER_FETCH) {
+        fetch_ahead(&job->ahead);
+        _Pragma("GCC unroll 1") for (int k = 0; k < TERMS_PER_FETCH; k++, a += a_step, b += ldb)
+            add_term(rows, vectors, sums, a, a_row, b);
+    }
+    for (; left > 0; left--, a += a_step, b += ldb) add_term(rows, vectors, sums, a, a_row, b);
+
+    float *c = job->c;
+    const int64_t ldc = job->ldc;
+    if (job->accumulate) {
+        UNROLL for (int i = 0; i < rows; i++) {
+            UNROLL for (int j = 0; j < vectors; j++) sums[i][j] +=
+                vec_load(c + i * ldc + j * LANES);
+        }
+    }
+    UNROLL for (int i = 0; i < rows; i++) {
+        UNROLL for (int j = 0; j < vectors; j++) vec_store(c + i * ldc + j * LANES, sums[i][j]);
+    }
+}
+
+#if TILE_VECTORS == 4
+#define EACH_WIDTH(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
+#else
+#define EACH_WIDTH(X, rows) X(rows, 1) X(rows, 2)
+#endif
+#define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+
+#define DEFINE_TILE(rows, vectors)                                                                 \
+    static void tile_##rows##x##vectors(product *job) { tile(rows, vectors, job); }
+#define DEFINE_TILES(rows) EACH_WIDTH(DEFINE_TILE, rows)
+EACH_HEIGHT(DEFINE_TILES)
+
+#define LIST_TILE(rows, vectors) tile_##rows##x##vectors,
+#define LIST_TILES(rows) {EACH_WIDTH(LIST_TILE, rows)},
+tile_function *const TIERED(tiles)[TILE_ROWS][TILE_VECTORS] = {EACH_HEIGHT(LIST_TILES)};
+
+void TIERED(pack)(float *to, int64_t ld, matrix from, int64_t rows, int64_t columns) {
+    for (int64_t i = 0; i < rows; i++) {
+        if (from.dtype == NG_F32)
+            row_widen(to + i * ld, from.data, NG_F32, i * from.ld, columns);
+        else
+            row_widen(to + i * ld, from.data, from.dtype, i * from.ld, columns);
+    }
+}
+
+INLINE void transpose_square(float *to, int64_t ld, matrix from, int64_t rows, int64_t columns) {
+    vec square[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) square[i] =
+        i < rows ? vec_load_as(from.data, from.dtype, i * from.ld, columns) : vec_splat(0);
+    vec_transpose(square);
+    UNROLL for (int j = 0; j < LANES; j++) {
+        if (j < columns) vec_store(to + j * ld, square[j]);
+    }
+}
+
+void TIERED(pack_transposed)(float *to, int64_t ld, matrix from, int64_t rows, int64_t columns) {
+    for (int64_t i = 0; i < rows; i += LANES) {
+        for (int64_t j = 0; j < columns; j += LANES) {
+            matrix corner = submatrix(from, i, j);
+            float *target = to + j * ld + i;
+            bool whole = i + LANES <= rows && j + LANES <= columns;
+            if (whole && from.dtype == NG_F32)
+                transpose_square(target, ld, (matrix){corner.data, NG_F32, from.ld}, LANES, LANES);
+            else if (whole && from.dtype == NG_F16)
+                transpose_square(target, ld, (matrix){corner.data, NG_F16, from.ld}, LANES, LANES);
+            else
+                transpose_square(target, ld, corner, rows - i, columns - j);
+        }
+    }
+}

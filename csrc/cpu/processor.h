@@ -1,0 +1,25 @@
+/* Facts about the processor, and its few instructions that are not arithmetic. */
+#ifndef NG_CPU_PROCESSOR_H
+#define NG_CPU_PROCESSOR_H
+
+#include "../base.h"
+
+/* As its maker calls it. */
+void ng_processor_name(char *name, size_t size);
+/* Processors that the affinity mask and the control group's quota leave to this process. */
+int ng_usable_processors(void);
+
+/* Gives this thread round-to-nearest arithmetic that treats denormals, which can be a hundred times
+ * slower, as zero. Returns the mode to go back to. */
+uint64_t ng_flush_denormals(void);
+void ng_set_float_mode(uint64_t mode);
+
+static inline void ng_spin_pause(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+#endif
