@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import FormatError, warn
+from .globs import expand_globs
 from .members import encode_json, write_zip
 from .model_file import Adapter, Tensors, lora_names, some
 from .sources import Source, open_source
@@ -51,8 +52,7 @@ def read_adapter(source: Source, name: str | None = None) -> tuple[str, Adapter]
 
 def adapter_settings(adapters: Mapping[str, Adapter], attached: str | None) -> dict[str, Any]:
     """The adapters' part of config.json."""
-    if len(adapters) > MAX_ADAPTERS:
-        raise ValueError(f"a file holds at most {MAX_ADAPTERS} adapters, not {len(adapters)}")
+    _check_limits(adapters)
     described = {
         name: {"rank": adapter.rank, "alpha": adapter.alpha, "variables": adapter.variables}
         for name, adapter in adapters.items()
@@ -69,8 +69,8 @@ def take_adapters(
     Returns them, laid over the inherited ones, and the name of the attached one.
     """
     described, attached = settings.get("loraConfig") or {}, settings.get("loraName")
-    if not isinstance(described, dict) or len(described) > MAX_ADAPTERS:
-        raise FormatError(f"loraConfig must be an object with at most {MAX_ADAPTERS} adapters")
+    if not isinstance(described, dict):
+        raise FormatError("loraConfig must be an object")
     if isinstance(described.get("rank"), int | float):  # releases 0.13 to 0.15
         described, attached = {UNNAMED: described}, UNNAMED
     found = _take_tensors(tensors)
@@ -87,9 +87,16 @@ def take_adapters(
 
     adapters = dict(inherited)
     for name, description in described.items():
-        if name not in empty:
+        if name in found or name in inherited:
             adapters[name] = _adapter(name, description, found.get(name, {}), inherited.get(name))
+    _check_limits(adapters)
     return adapters, attached
+
+
+def _check_limits(adapters: Mapping[str, Adapter]) -> None:
+    if len(adapters) > MAX_ADAPTERS:
+        raise ValueError(f"a file holds at most {MAX_ADAPTERS} adapters, not {len(adapters)}")
+    expand_globs(glob for adapter in adapters.values() for glob in adapter.variables)
 
 
 def _take_tensors(tensors: Tensors) -> dict[str, dict[str, Tensors]]:

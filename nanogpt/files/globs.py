@@ -4,8 +4,9 @@ import fnmatch
 import reprlib
 from collections.abc import Iterable
 
-MAX_PATTERNS = 4096  # after braces are expanded
 MAX_GLOB_LENGTH = 512
+MAX_PATTERNS = 1024  # from the braces of one glob
+MAX_TOTAL_LENGTH = 1 << 15
 
 
 def select_tensors(globs: str | Iterable[str], names: Iterable[str]) -> list[str]:
@@ -16,23 +17,26 @@ def select_tensors(globs: str | Iterable[str], names: Iterable[str]) -> list[str
     """
     names = list(names)
     selected: set[str] = set()
-    budget = MAX_PATTERNS
-    for glob in [globs] if isinstance(globs, str) else globs:
-        if not isinstance(glob, str):
-            raise TypeError(f"a glob must be a str, not {reprlib.repr(glob)}")
-        body = glob.lstrip("!")
-        patterns = _expand(body)
-        budget -= max(1, len(patterns))
-        if budget < 0:
-            raise ValueError(f"the globs make more than {MAX_PATTERNS} patterns")
-        matches = {name for pattern in patterns for name in _matching(pattern, names)}
-        negated = (len(glob) - len(body)) % 2
+    for glob, patterns in expand_globs([globs] if isinstance(globs, str) else globs).items():
+        matches = {name for name in names if any(fnmatch.fnmatchcase(name, p) for p in patterns)}
+        negated = (len(glob) - len(glob.lstrip("!"))) % 2
         selected |= set(names) - matches if negated else matches
     return [name for name in names if name in selected]
 
 
-def _matching(pattern: str, names: list[str]) -> list[str]:
-    return [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+def expand_globs(globs: Iterable[str]) -> dict[str, list[str]]:
+    """Each distinct glob's patterns. Raises ValueError if together they would be slow to match."""
+    expanded: dict[str, list[str]] = {}
+    characters = 0
+    for glob in globs:
+        if not isinstance(glob, str):
+            raise TypeError(f"a glob must be a str, not {reprlib.repr(glob)}")
+        if glob not in expanded:
+            expanded[glob] = _expand(glob.lstrip("!"))
+            characters += len(glob) + sum(len(pattern) + 1 for pattern in expanded[glob])
+        if characters > MAX_TOTAL_LENGTH:
+            raise ValueError(f"the globs expand to over {MAX_TOTAL_LENGTH} characters")
+    return expanded
 
 
 def _expand(glob: str) -> list[str]:

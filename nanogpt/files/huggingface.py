@@ -11,7 +11,7 @@ from ..errors import FormatError
 from ..tokenizers import HubTokenizer
 from .configs import checked_config, pick
 from .layouts import from_transformers
-from .members import Members
+from .members import SHARD_INDEX, Members
 from .model_file import ModelFile, Tensors
 from .tensors import decode_tensors
 from .vocabularies import read_tokenizer
@@ -67,7 +67,6 @@ _ROPE_IMPLEMENTED: dict[str, list[object]] = {
     "partial_rotary_factor": [1],
 }
 _BUFFERS = (".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq")  # constants, not weights
-_INDEX = "model.safetensors.index.json"
 
 
 def read_pretrained(members: Members, settings: Mapping[str, Any]) -> ModelFile:
@@ -126,10 +125,10 @@ def _mlp_factor(inner: object, width: object) -> float:
 def _read_shards(members: Members) -> Tensors:
     if "model.safetensors" in members:
         shards = ["model.safetensors"]
-    elif _INDEX in members:
-        places = members.json(_INDEX).get("weight_map")
+    elif SHARD_INDEX in members:
+        places = members.json(SHARD_INDEX).get("weight_map")
         if not isinstance(places, dict):
-            raise FormatError(f"{_INDEX} has no weight_map")
+            raise FormatError(f"{SHARD_INDEX} has no weight_map")
         shards = sorted(set(map(str, places.values())))
     else:
         raise FormatError(
@@ -140,7 +139,7 @@ def _read_shards(members: Members) -> Tensors:
     for shard in shards:
         if not re.fullmatch(r"[\w.-]+\.safetensors", shard):
             raise FormatError(
-                f"{_INDEX} names {shard!r}, which is not a safetensors file beside it"
+                f"{SHARD_INDEX} names {shard!r}, which is not a safetensors file beside it"
             )
         for name, tensor in decode_tensors(members.read(shard), _BUFFERS).items():
             tensors[name.removeprefix("transformer.").removeprefix("model.")] = tensor

@@ -1,5 +1,6 @@
 """How `transformers` names and arranges a GPT's tensors, in both directions."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -42,11 +43,15 @@ def _gpt2_parts(config: GPTConfig) -> Iterator[tuple[str, list[Part]]]:
 
 
 def _llama_parts(config: GPTConfig) -> Iterator[tuple[str, list[Part]]]:
+    """Also those of Arcee and Apertus, the relatives of llama that can be genai-v1 and genai-v2."""
     kv_width = config.kv_heads * config.head_size
     yield "token_embedding", [Part("embed_tokens.weight")]
     yield "final_rms_norm", [Part("norm.weight")]
     if not config.tie_embeddings:
         yield "output_embedding", [Part("lm_head.weight")]
+    norms = ["input_layernorm", "post_attention_layernorm"]
+    if config.architecture.qk_norm:
+        norms = ["attention_layernorm", "feedforward_layernorm"]
     for i in range(config.n_layer):
         attention, mlp = f"layers.{i}.self_attn", f"layers.{i}.mlp"
         qkv = [
@@ -55,10 +60,10 @@ def _llama_parts(config: GPTConfig) -> Iterator[tuple[str, list[Part]]]:
             Part(f"{attention}.v_proj.weight", kv_width),
         ]
         hidden = ["gate_proj", "up_proj"] if config.architecture.gated else ["up_proj"]
-        yield f"block_{i}_rms1", [Part(f"layers.{i}.input_layernorm.weight")]
+        yield f"block_{i}_rms1", [Part(f"layers.{i}.{norms[0]}.weight")]
         yield f"block_{i}_cAttn", qkv
         yield f"block_{i}_cProj", [Part(f"{attention}.o_proj.weight", config.n_embd)]
-        yield f"block_{i}_rms2", [Part(f"layers.{i}.post_attention_layernorm.weight")]
+        yield f"block_{i}_rms2", [Part(f"layers.{i}.{norms[1]}.weight")]
         yield f"block_{i}_mlpHidden", [Part(f"{mlp}.{n}.weight", config.mlp_size) for n in hidden]
         yield f"block_{i}_mlpOut", [Part(f"{mlp}.down_proj.weight", config.n_embd)]
 
@@ -97,12 +102,15 @@ def from_transformers(config: GPTConfig, theirs: Tensors) -> Tensors:
 
 
 def to_transformers(config: GPTConfig, ours: Tensors) -> Tensors:
-    """The inverse of `from_transformers`."""
-    theirs = {}
+    """The inverse of `from_transformers`. A norm that has no gain gets one of ones."""
+    theirs: Tensors = {}
+    if config.architecture.qk_norm:
+        for i, side in itertools.product(range(config.n_layer), "qk"):
+            theirs[f"layers.{i}.self_attn.{side}_norm.weight"] = np.ones(config.head_size)
     for name, parts in _parts(config).items():
         start = 0
         for part in parts:
-            piece = ours[name]
+            piece = ours[name] if name in ours else np.ones(config.n_embd)
             if part.columns is not None:
                 piece, start = piece.T[start : start + part.columns], start + part.columns
             theirs[part.name] = _regroup(piece, config.head_size // 2, 2) if part.rotary else piece

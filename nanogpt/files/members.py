@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import os
 import zipfile
@@ -14,7 +15,24 @@ from typing import IO, Any
 from ..errors import FormatError
 from .atomic import atomic_write
 
+MODEL_MEMBERS = frozenset(
+    {
+        "config.json",
+        "meta.json",
+        "manifest.json",
+        "model.safetensors",
+        "tokeniser.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "generation_config.json",
+        "chat_template.jinja",
+    }
+)
+SHARD_INDEX = "model.safetensors.index.json"
+
 MAX_JSON_BYTES = 8 << 20
+MAX_JSON_DEPTH = 64
 MAX_MEMBERS = 10_000
 MAX_EXPANSION = 4  # weights hardly compress, so a zip that grows more than this is a bomb
 FREE_EXPANSION_BYTES = 128 << 20
@@ -56,7 +74,18 @@ class Members:
             raise FormatError(f"{name} is not JSON: {error}") from error
         if not isinstance(value, dict):
             raise FormatError(f"{name} must hold an object, not a {type(value).__name__}")
+        _check_depth(name, value)
         return value
+
+
+def _check_depth(name: str, value: object) -> None:
+    """The parser's own limit depends on the stack, and lets through what could not be saved."""
+    level: list[Any] = [value]
+    for _ in range(MAX_JSON_DEPTH):
+        groups = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
+        level = list(itertools.chain.from_iterable(groups))
+    if level:
+        raise ValueError(f"{name} is nested too deeply, over {MAX_JSON_DEPTH} levels")
 
 
 @contextlib.contextmanager
@@ -147,6 +176,7 @@ def write_zip(path: str | os.PathLike[str], members: Mapping[str, bytes]) -> Non
 def encode_json(name: str, value: object) -> bytes:
     """JSON that a browser and `Members.json` can parse: NaN and the infinities become null."""
     finite = json.loads(json.dumps(value, default=_plain), parse_constant=lambda _: None)
+    _check_depth(name, finite)
     data = json.dumps(finite).encode()
     if len(data) > MAX_JSON_BYTES:
         raise ValueError(f"{name} would have {len(data)} bytes, over the limit of {MAX_JSON_BYTES}")

@@ -9,16 +9,13 @@ import numpy as np
 from ..errors import Error, FormatError
 from . import configs, huggingface
 from .adapters import ADAPTER_TYPE, take_adapters
-from .members import Members
+from .members import MODEL_MEMBERS, Members
 from .model_file import ModelFile, Tensors
 from .sources import Source, is_remote_name, open_remote, open_source, remote_name
 from .tensors import decode_tensors
-from .vocabularies import GENAI_FILE, HUB_FILES, read_tokenizer
+from .vocabularies import read_tokenizer
 
 MAX_REFERENCES = 8
-MODEL_MEMBERS = frozenset(
-    {"config.json", "meta.json", "manifest.json", "model.safetensors", GENAI_FILE, *HUB_FILES}
-)
 _TRAINING_MEMBERS = ("optimizer.safetensors", "optimizer_config.json", "training_log.json")
 _MODES = {"untrained": "untrained", "pretrained": "completion", "finetuned": "conversational"}
 

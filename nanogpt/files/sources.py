@@ -6,17 +6,19 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from functools import partialmethod
 from pathlib import Path
 from typing import IO
 
 from ..errors import DownloadError
 from ..extras import require
-from .members import Members, blame, folder_members, zip_members
+from .members import MODEL_MEMBERS, SHARD_INDEX, Members, blame, folder_members, zip_members
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 MAX_DOWNLOAD_BYTES = 16 << 30
 TIMEOUT_SECONDS = 30
+_SMALL_FILES = sorted({*MODEL_MEMBERS, SHARD_INDEX} - {"model.safetensors"})
 _FILE_SUFFIXES = (".zip", ".safetensors", ".json", ".bin", ".pt", ".pth", ".gguf", ".txt")
 
 
@@ -95,37 +97,32 @@ def _download(url: str, file: IO[bytes]) -> None:
 
 
 class _Repository:
-    """Files from the Hub, each downloaded into the Hub's own cache when it is first asked for.
+    """One revision of a repository, in the Hub's own cache, where it can also be read offline.
 
-    It never lists the repository, so what has been loaded once also loads offline.
+    Weights are downloaded only when asked for, which is after the configuration is accepted.
     """
 
     def __init__(self, name: str) -> None:
-        self._hub, self._name = require("huggingface_hub", "hub"), name
-        self._paths: dict[str, str | None] = {}
+        self._name = name
+        self._hub = require("huggingface_hub", "hub")
+        bar = require("huggingface_hub.utils", "hub").tqdm
+        no_bar = type("NoBar", (bar,), {"__init__": partialmethod(bar.__init__, disable=True)})
+        self._folder = self._download(_SMALL_FILES, tqdm_class=no_bar)
 
     def __contains__(self, file: object) -> bool:
-        if not isinstance(file, str):
-            return False
-        if file not in self._paths:
-            self._paths[file] = self._download(file)
-        return self._paths[file] is not None
+        path = self._folder / str(file)
+        if path.suffix == ".safetensors" and not path.exists():
+            self._download([path.name], revision=self._folder.name)
+        return path.exists()
 
     def read(self, file: str) -> bytes:
-        return Path(str(self._paths[file])).read_bytes()
+        return (self._folder / file).read_bytes()
 
-    def _download(self, file: str) -> str | None:
+    def _download(self, files: list[str], **options: object) -> Path:
         try:
-            return str(self._hub.hf_hub_download(self._name, file))
+            return Path(self._hub.snapshot_download(self._name, allow_patterns=files, **options))
         except Exception as error:  # each release's HTTP client has its own exceptions
-            if self._is_absent(file, error):
-                return None
             raise DownloadError(
-                f"{self._name}: no such file here, and {file} cannot be downloaded from a "
-                f"Hugging Face repository of that name: {error}"
+                f"{self._name}: no such file here, and no Hugging Face repository of that name "
+                f"can be downloaded: {error}"
             ) from error
-
-    def _is_absent(self, file: str, error: Exception) -> bool:
-        if isinstance(error, self._hub.errors.LocalEntryNotFoundError):  # the Hub did not answer
-            return self._hub.try_to_load_from_cache(self._name, file) is self._hub._CACHED_NO_EXIST
-        return isinstance(error, self._hub.errors.EntryNotFoundError)

@@ -8,13 +8,6 @@ from ..tokenizers import BPETokenizer, CharTokenizer, HubTokenizer, Tokenizer
 from .members import Members, blame, encode_json
 
 GENAI_FILE = "tokeniser.json"
-HUB_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "generation_config.json",
-    "chat_template.jinja",
-)
 
 
 def read_tokenizer(members: Members, settings: Mapping[str, Any]) -> Tokenizer | None:

@@ -6,9 +6,9 @@ import numpy as np
 
 from .adapters import adapter_settings
 from .configs import check_context, encode_config
-from .members import encode_json, write_zip
+from .members import MODEL_MEMBERS, encode_json, write_zip
 from .model_file import ModelFile, Tensors, some
-from .read import MODEL_MEMBERS, read_remote
+from .read import read_remote
 from .sources import is_remote_name
 from .tensors import encode_tensors
 from .vocabularies import tokenizer_members

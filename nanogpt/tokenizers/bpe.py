@@ -13,7 +13,7 @@ from .. import _core
 from ..errors import UnknownCharacterWarning, warn
 from .genai import SPECIALS, GenaiTokenizer, each_text, spare_tokens
 
-_SPACES = "\t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
+SEPARATING_SPACES = "\t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
 _EMOJI_BLOCKS = range(0x1F000, 0x1FB00)
@@ -104,4 +104,4 @@ def _is_separator(character: str) -> bool:
     category = unicodedata.category(character)
     # Emoji newer than this Python are symbols all the same, as they are to a browser.
     new_emoji = category == "Cn" and ord(character) in _EMOJI_BLOCKS
-    return category[0] in "PS" or character in _SPACES or new_emoji
+    return category[0] in "PS" or character in SEPARATING_SPACES or new_emoji

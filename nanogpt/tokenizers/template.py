@@ -75,7 +75,7 @@ class ChatTemplate:
         user_end, reply_end = around("user")[-1], around("user", "assistant")[-1]
         *_, to_reply, to_user, _ = around("user", "assistant", "user")
         frames = {
-            to_reply.removeprefix(user_end): ("assistant", reply_end.rstrip()),
+            to_reply.removeprefix(user_end) or to_reply: ("assistant", reply_end.rstrip()),
             to_user.removeprefix(reply_end): ("user", user_end.rstrip()),
         }
         with contextlib.suppress(ValueError):  # not every template has system messages
