@@ -20,6 +20,8 @@ def cpu_tiers() -> dict[str, list[str]]:
     if platform.machine().lower() in ("x86_64", "amd64"):
         tiers["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
         tiers["avx512"] = [*tiers["avx2"], "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"]
+    elif platform.machine().lower() in ("aarch64", "arm64"):
+        tiers["neon"] = []
     return tiers
 
 

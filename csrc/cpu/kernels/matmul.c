@@ -13,9 +13,11 @@
 
 #define B_FLOATS (LANES == 16 ? 128 * 1024 : 64 * 1024) /* half of a typical level 2 cache */
 #define MAX_DEPTH 1024
-#define TRANSPOSED_DEPTH 256
+#define TRANSPOSED_DEPTH 384
 #define STRIP_ROWS 48 /* of A, copied at once if it must be: whole tiles and whole vectors */
-#define SUM_FLOATS (128 * 1024)
+#define SUM_FLOATS (256 * 1024)
+#define MAX_COLUMNS 512
+#define COPY_COST 20 /* of an element, in multiplications */
 #define FEW_ROWS 64
 #define TASK_FLOPS 400000 /* the least that is worth a task */
 
@@ -46,45 +48,48 @@ static bool has_few_rows(const ng_matmul_params *p) {
            (p->k + STRIP_ROWS) * ng_round_up(p->m, LANES) <= NG_WORKSPACE_FLOATS / 2;
 }
 
-/* Cuts the result into a block for each thread, as square as may be, since a task copies both its
- * rows of A and its columns of B. Where the packed B outlives a task, rows are cut further for the
- * sake of balance. */
+/* Cuts the result into bands of rows and blocks of columns so that the busiest thread, which copies
+ * or fetches the rows of A and the columns of B of each of its blocks, finishes soonest. */
 static void cut_result(gemm *g, int64_t threads) {
     const ng_matmul_params *p = g->p;
-    bool keeps_b = g->depth == p->k;
-    int64_t max_columns = NG_MIN(B_FLOATS / g->depth, 1024);
-    g->columns = even_piece(p->n, max_columns, TILE_COLUMNS);
-    int64_t side = (int64_t)sqrt((double)(p->m * p->n) / (double)threads);
-    g->bands = NG_MIN(threads, ng_ceil_div(p->m, NG_MIN(side + 1, 4 * STRIP_ROWS)));
-    while (threads % g->bands) g->bands--;
-    int64_t across = threads / g->bands;
-    int64_t blocks = ng_round_up(ng_ceil_div(p->n, g->columns), across);
-    g->columns = ng_round_up(ng_ceil_div(p->n, blocks), TILE_COLUMNS);
+    int64_t max_columns = NG_MIN(B_FLOATS / g->depth / TILE_COLUMNS * TILE_COLUMNS, MAX_COLUMNS);
+    int64_t least_cost = INT64_MAX;
+    for (int64_t across = 1; across <= threads; across++) {
+        int64_t bands = threads / across, rows = ng_ceil_div(p->m, bands);
+        int64_t blocks = ng_round_up(ng_ceil_div(p->n, max_columns), across);
+        int64_t columns = ng_round_up(ng_ceil_div(p->n, blocks), TILE_COLUMNS);
+        int64_t cost = blocks / across * (rows * columns + COPY_COST * (rows + columns));
+        if (cost < least_cost) least_cost = cost, g->bands = bands, g->columns = columns;
+    }
     g->column_blocks = ng_ceil_div(p->n, g->columns);
+}
 
-    int64_t band_rows = ng_ceil_div(p->m, g->bands);
-    int64_t max_rows = keeps_b        ? NG_MAX(STRIP_ROWS, TASK_FLOPS / (2 * g->columns * p->k))
-                       : g->parts > 1 ? band_rows + STRIP_ROWS
-                                      : SUM_FLOATS / g->columns;
-    g->rows = even_piece(band_rows, max_rows, p->transpose_a ? STRIP_ROWS / 2 : TILE_ROWS);
+/* Where the packed B outlives a task, tasks cost nothing extra and are small for balance. */
+static void cut_bands(gemm *g) {
+    const ng_matmul_params *p = g->p;
+    int64_t band_rows = ng_ceil_div(p->m, g->bands), max_rows = SUM_FLOATS / g->columns;
+    if (g->depth == p->k) max_rows = NG_MAX(STRIP_ROWS, TASK_FLOPS / (2 * g->columns * p->k));
+    g->rows = even_piece(band_rows, max_rows, p->transpose_a ? LANES : TILE_ROWS);
     g->band_blocks = ng_ceil_div(band_rows, g->rows);
 }
 
 static gemm plan_gemm(const ng_matmul_params *p) {
     gemm g = {.p = p, .parts = 1};
-    g.depth = even_piece(p->k, p->transpose_a ? TRANSPOSED_DEPTH : MAX_DEPTH, LANES);
-    g.depth = NG_MIN(g.depth, p->k);
+    int64_t slices = ng_ceil_div(p->k, p->transpose_a ? TRANSPOSED_DEPTH : MAX_DEPTH);
+    if (p->transpose_a && slices > 1) slices += slices % 2;
+    g.depth = NG_MIN(ng_round_up(ng_ceil_div(p->k, slices), LANES), p->k);
     double tasks = 2.0 * (double)(p->m * p->n) * (double)p->k / TASK_FLOPS;
     int64_t threads = ng_ceil_div(ng_pool_size(), p->batch);
     if (tasks < (double)threads) threads = (int64_t)tasks + 1;
 
     /* A small result with a long k would leave each thread a sliver that is mostly copying. */
-    int64_t slices = ng_ceil_div(p->k, g.depth);
+    slices = ng_ceil_div(p->k, g.depth);
     if (threads > 1 && slices >= NG_MIN(threads, 8) && p->m * p->n < threads * 128 * 128) {
         g.parts = slices;
         threads = ng_ceil_div(threads, slices);
     }
     cut_result(&g, threads);
+    cut_bands(&g);
     return g;
 }
 
@@ -104,6 +109,7 @@ typedef struct {
     int64_t ld_sums;
     bool accumulate;
     const epilogue *epilogue; /* NULL before the last slice */
+    lookahead next_a, next_b; /* what the next slice starts by copying */
 } block;
 
 /* Panels of TILE_COLUMNS columns, one after another. */
@@ -140,6 +146,7 @@ INLINE void multiply_tile_row(const block *blk, product *job, const float *packe
         job->b = packed_b + j * blk->depth;
         job->c = blk->sums ? blk->sums + row * blk->ld_sums + j : spare;
         job->ldc = blk->sums ? blk->ld_sums : TILE_COLUMNS;
+        if (blk->accumulate) prefetch_tile(job->c, job->ldc, rows);
         if (!blk->epilogue) {
             multiply_tile(job, rows, columns);
             continue;
@@ -171,18 +178,21 @@ static void multiply_block(const block *blk, const float *packed_b, int64_t rows
 }
 
 static void multiply_transposed_block(const block *blk, const float *packed_b, float *strip) {
-    const int64_t bytes = sizeof(float);
     product job = {.a_row = 1, .a_step = STRIP_ROWS, .ldb = TILE_COLUMNS, .depth = blk->depth};
     job.accumulate = blk->accumulate;
+    lookahead next_b = blk->next_b;
     for (int64_t first = 0; first < blk->rows; first += STRIP_ROWS) {
         int64_t rows = NG_MIN(blk->rows - first, STRIP_ROWS);
         TIERED(pack)(strip, STRIP_ROWS, submatrix(blk->a, 0, first), blk->depth, rows);
-        if (first + rows < blk->rows)
-            job.ahead = look_ahead(submatrix(blk->a, 0, first + rows).data, blk->depth,
-                                   STRIP_ROWS * bytes, blk->a.ld * bytes);
+        lookahead next_a =
+            look_ahead_at(submatrix(blk->a, 0, first + rows), blk->depth, STRIP_ROWS);
+        if (first + rows == blk->rows) next_a = blk->next_a;
         for (int64_t i = 0; i < rows; i += TILE_ROWS) {
+            lookahead *ahead = next_a.rows > 0 ? &next_a : &next_b;
             job.a = strip + i;
+            job.ahead = *ahead;
             multiply_tile_row(blk, &job, packed_b, first + i, NG_MIN(rows - i, TILE_ROWS));
+            *ahead = job.ahead;
         }
     }
 }
@@ -214,6 +224,10 @@ static void run_task(const gemm *g, int64_t task, ng_worker *worker) {
         blk.a = p->transpose_a ? submatrix(a, k, row) : submatrix(a, row, k);
         blk.b = p->transpose_b ? submatrix(b, column, k) : submatrix(b, k, column);
         blk.accumulate = k > first;
+        int64_t next = k + blk.depth, next_depth = NG_MIN(p->k - next, g->depth);
+        blk.next_a = look_ahead_at(submatrix(a, next, row), next_depth, STRIP_ROWS);
+        blk.next_b =
+            look_ahead_at(submatrix(b, next, column), p->transpose_b ? 0 : next_depth, blk.columns);
         blk.epilogue = g->parts == 1 && k + blk.depth == end ? &e : NULL;
         /* A block of B is known by where it starts. */
         int64_t b_start = (const char *)blk.b.data - (const char *)g->b.data;

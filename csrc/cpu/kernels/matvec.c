@@ -1,78 +1,105 @@
-/* NG_OP_MATVEC, which is bound by the speed at which W arrives. A task owns some rows of W and
- * takes their dot products with each row of h, a few of each at a time. */
+/* NG_OP_MATVEC, which is bound by the speed at which W arrives. A task owns some rows of W. For one
+ * row of h it reads them strictly in order, which memory serves fastest; for more, it takes a few
+ * rows of each at a time, so that every load is used several times. */
 #include "epilogue.h"
 #include "rows.h"
 
 #define W_ROWS 4
 #define H_ROWS (VECTOR_REGISTERS == 32 ? 4 : 2)
 #define CHUNK 64 /* results of a row that are finished together */
-#define PREFETCH_BYTES 2048
+#define STEP NG_QUANT_GROUP
+#define PREFETCH_BYTES 8192
 
-/* A few rows of W, and of h padded with zeros to whole vectors. */
+/* `w_rows` rows of W, and `h_rows` of h padded with zeros to whole vectors. */
 typedef struct {
+    ng_dtype dtype;
+    int w_rows, h_rows;
     const void *w[W_ROWS];
     const float *scales[W_ROWS];
     const float *h;
-    int64_t k, ldh, ahead; /* ahead: bytes from a weight to the one to prefetch */
+    int64_t k, ldh;
+
 } dots;
 
-INLINE void add_products(const dots *d, ng_dtype dtype, int h_rows, vec sums[H_ROWS][W_ROWS],
-                         int64_t at, int64_t left) {
-    UNROLL for (int j = 0; j < W_ROWS; j++) {
-        vec w = vec_load_as(d->w[j], dtype, at, left);
-        UNROLL for (int i = 0; i < h_rows; i++) sums[i][j] += w * vec_load(d->h + i * d->ldh + at);
-    }
-}
-
-INLINE void prefetch_weights(const dots *d, ng_dtype dtype, int64_t at) {
-    UNROLL for (int j = 0; j < W_ROWS; j++)
-        __builtin_prefetch((const char *)element_at(d->w[j], dtype, at) + d->ahead);
-}
-
-INLINE void sum_floats(const dots *d, ng_dtype dtype, int h_rows, vec sums[H_ROWS][W_ROWS]) {
-    const int line = CACHE_LINE / (int)ng_dtype_size(dtype);
-    int64_t at = 0;
-    for (; at + line <= d->k; at += line) {
-        prefetch_weights(d, dtype, at);
-        UNROLL for (int i = 0; i < line; i += LANES)
-            add_products(d, dtype, h_rows, sums, at + i, LANES);
-    }
-    for (; at < d->k; at += LANES) add_products(d, dtype, h_rows, sums, at, d->k - at);
-}
-
-INLINE void add_group(const dots *d, int h_rows, vec sums[H_ROWS][W_ROWS], int64_t at,
-                      int64_t count) {
-    UNROLL for (int j = 0; j < W_ROWS; j++) {
-        vec group[H_ROWS] = {0};
-        UNROLL for (int64_t k = 0; k < NG_QUANT_GROUP; k += LANES) {
-            if (k >= count) break;
-            vec w = vec_load_as(d->w[j], NG_I8, at + k, LANES);
-            UNROLL for (int i = 0; i < h_rows; i++) group[i] +=
+/* Adds the products of `count` <= STEP terms. A lone row of W uses the sums of all W_ROWS. */
+INLINE void add_floats(const dots *d, vec sums[H_ROWS][W_ROWS], int64_t at, int64_t count) {
+    UNROLL for (int k = 0; k < STEP; k += LANES) {
+        if (k >= count) break;
+        UNROLL for (int j = 0; j < d->w_rows; j++) {
+            vec w = vec_load_as(d->w[j], d->dtype, at + k, count - k);
+            int chain = d->w_rows == 1 ? k / LANES % W_ROWS : j;
+            UNROLL for (int i = 0; i < d->h_rows; i++) sums[i][chain] +=
                 w * vec_load(d->h + i * d->ldh + at + k);
         }
-        float scale = d->scales[j][(uint64_t)at / NG_QUANT_GROUP];
-        UNROLL for (int i = 0; i < h_rows; i++) sums[i][j] += group[i] * scale;
     }
 }
 
-INLINE void sum_quantized(const dots *d, int h_rows, vec sums[H_ROWS][W_ROWS]) {
-    int64_t at = 0;
-    for (; at + NG_QUANT_GROUP <= d->k; at += NG_QUANT_GROUP) {
-        prefetch_weights(d, NG_I8, at);
-        add_group(d, h_rows, sums, at, NG_QUANT_GROUP);
+INLINE void add_group(const dots *d, vec sums[H_ROWS][W_ROWS], int64_t at, int64_t count) {
+    UNROLL for (int j = 0; j < d->w_rows; j++) {
+        vec group[H_ROWS];
+        UNROLL for (int k = 0; k < STEP; k += LANES) {
+            if (k >= count) break;
+            vec w = vec_load_as(d->w[j], NG_I8, at + k, LANES);
+            UNROLL for (int i = 0; i < d->h_rows; i++) {
+                vec h = vec_load(d->h + i * d->ldh + at + k);
+                group[i] = k ? group[i] + w * h : w * h;
+            }
+        }
+        float scale = d->scales[j][(uint64_t)at / STEP];
+        UNROLL for (int i = 0; i < d->h_rows; i++) sums[i][j] += group[i] * scale;
     }
-    if (at < d->k) add_group(d, h_rows, sums, at, d->k - at);
 }
 
-/* u[i CHUNK + j] = row i of h . row j of W */
-INLINE void take_dots(const dots *d, ng_dtype dtype, int h_rows, float *u) {
-    vec sums[H_ROWS][W_ROWS] = {0};
-    if (dtype == NG_I8)
-        sum_quantized(d, h_rows, sums);
+INLINE void add_terms(const dots *d, vec sums[H_ROWS][W_ROWS], int64_t at, int64_t count) {
+    const char *next =
+        (const char *)element_at(d->w[d->w_rows - 1], d->dtype, at * d->w_rows) + PREFETCH_BYTES;
+    const int bytes = d->w_rows * STEP * (int)ng_dtype_size(d->dtype);
+    UNROLL for (int i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch(next + i);
+    if (d->dtype == NG_I8)
+        add_group(d, sums, at, count);
     else
-        sum_floats(d, dtype, h_rows, sums);
+        add_floats(d, sums, at, count);
+}
+
+/* The lanes of lanes[i CHUNK + j] get to add up to row i of h . row j of W. */
+INLINE void take_dots(dots d, int h_rows, vec *lanes) {
+    d.h_rows = h_rows;
+    vec sums[H_ROWS][W_ROWS] = {0};
+    int64_t at = 0;
+    for (; at + STEP <= d.k; at += STEP) add_terms(&d, sums, at, STEP);
+    if (at < d.k) add_terms(&d, sums, at, d.k - at);
+    if (d.w_rows == 1 && d.dtype != NG_I8) sums[0][0] += sums[0][1] + (sums[0][2] + sums[0][3]);
     UNROLL for (int i = 0; i < h_rows; i++) {
-        UNROLL for (int j = 0; j < W_ROWS; j++) u[i * CHUNK + j] = vec_sum(sums[i][j]);
+        UNROLL for (int j = 0; j < d.w_rows; j++) lanes[i * CHUNK + j] = sums[i][j];
+    }
+}
+
+INLINE void take_all_dots(const ng_node *node, dots d, int64_t first, int64_t count, vec *lanes) {
+    const int64_t m = node->matvec.m, groups = ng_ceil_div(d.k, STEP);
+    const void *w = operand(node, NG_MATVEC_W);
+    const float *scales = operand(node, NG_MATVEC_SCALES), *h = d.h;
+
+    for (int64_t j = 0; j < count; j += d.w_rows) {
+        UNROLL for (int r = 0; r < d.w_rows; r++) {
+            int64_t row = first + NG_MIN(j + r, count - 1);
+            d.w[r] = element_at(w, d.dtype, row * d.k);
+            if (d.dtype == NG_I8) d.scales[r] = scales + row * groups;
+        }
+        if (d.dtype == NG_I8) __builtin_prefetch(d.scales[0] + 2 * PREFETCH_BYTES / STEP);
+        if (d.w_rows == 1) {
+            take_dots(d, 1, lanes + j);
+            continue;
+        }
+        /* An odd row of h is paired with the one before it. */
+        for (int64_t i = 0, h_rows; i < m; i += h_rows) {
+            i = NG_MIN(i, m - 2);
+            h_rows = m - i >= H_ROWS ? H_ROWS : 2;
+            d.h = h + i * d.ldh;
+            if (h_rows == H_ROWS)
+                take_dots(d, H_ROWS, lanes + i * CHUNK + j);
+            else
+                take_dots(d, 2, lanes + i * CHUNK + j);
+        }
     }
 }
 
@@ -80,28 +107,17 @@ INLINE void take_dots(const dots *d, ng_dtype dtype, int h_rows, float *u) {
 INLINE void multiply_as(const ng_node *node, ng_dtype dtype, const float *h, int64_t first,
                         int64_t count, float *u) {
     const ng_matvec_params *p = &node->matvec;
-    const void *w = operand(node, NG_MATVEC_W);
-    const float *scales = operand(node, NG_MATVEC_SCALES);
-    int64_t groups = ng_ceil_div(p->k, NG_QUANT_GROUP);
-    dots d = {.k = p->k, .ldh = ng_round_up(p->k, LANES)};
-    d.ahead = ng_round_up(PREFETCH_BYTES, W_ROWS * p->k * (int64_t)ng_dtype_size(dtype));
-    for (int64_t j = 0; j < count; j += W_ROWS) {
-        UNROLL for (int r = 0; r < W_ROWS; r++) {
-            int64_t row = first + NG_MIN(j + r, count - 1);
-            d.w[r] = element_at(w, dtype, row * p->k);
-            if (dtype == NG_I8) d.scales[r] = scales + row * groups;
-        }
-        for (int64_t i = 0; i < p->m;) {
-            int h_rows = p->m - i >= H_ROWS ? H_ROWS : p->m - i >= 2 ? 2 : 1;
-            d.h = h + i * d.ldh;
-            if (h_rows == 1)
-                take_dots(&d, dtype, 1, u + i * CHUNK + j);
-            else if (h_rows == H_ROWS)
-                take_dots(&d, dtype, H_ROWS, u + i * CHUNK + j);
-            else
-                take_dots(&d, dtype, 2, u + i * CHUNK + j);
-            i += h_rows;
-        }
+    dots d = {.dtype = dtype, .h = h, .k = p->k, .ldh = ng_round_up(p->k, LANES)};
+    vec lanes[NG_FEW_ROWS * CHUNK];
+    if (p->m == 1) {
+        d.w_rows = 1;
+        take_all_dots(node, d, first, count, lanes);
+    } else {
+        d.w_rows = W_ROWS;
+        take_all_dots(node, d, first, count, lanes);
+    }
+    for (int64_t i = 0; i < p->m * CHUNK; i += CHUNK) {
+        for (int64_t j = i; j < i + count; j += LANES) vec_store(u + j, vec_sums(lanes + j));
     }
 }
 

@@ -37,13 +37,13 @@ INLINE void tile(int rows, int vectors, product *job) {
     UNROLL for (int i = 0; i < rows; i++) {
         UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = vec_splat(0);
     }
-    int64_t left = job->depth;
-    for (; left >= TERMS_PER_FETCH && job->ahead.rows > 0; left -= TERMS_PER_FETCH) {
+    const float *const b_end = b + job->depth * ldb;
+    while (job->ahead.rows > 0 && b_end - b >= TERMS_PER_FETCH * ldb) {
         fetch_ahead(&job->ahead);
-        _Pragma("GCC unroll 1") for (int k = 0; k < TERMS_PER_FETCH; k++, a += a_step, b += ldb)
-            add_term(rows, vectors, sums, a, a_row, b);
+        const float *const b_stop = b + TERMS_PER_FETCH * ldb;
+        for (; b != b_stop; a += a_step, b += ldb) add_term(rows, vectors, sums, a, a_row, b);
     }
-    for (; left > 0; left--, a += a_step, b += ldb) add_term(rows, vectors, sums, a, a_row, b);
+    for (; b != b_end; a += a_step, b += ldb) add_term(rows, vectors, sums, a, a_row, b);
 
     float *c = job->c;
     const int64_t ldc = job->ldc;

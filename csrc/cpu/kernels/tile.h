@@ -12,6 +12,7 @@
 typedef struct {
     const char *next, *row_end;
     int64_t row_bytes, stride, rows;
+
 } lookahead;
 
 INLINE lookahead look_ahead(const void *start, int64_t rows, int64_t row_bytes, int64_t stride) {
@@ -68,4 +69,8 @@ INLINE matrix submatrix(matrix whole, int64_t row, int64_t column) {
 void TIERED(pack)(float *to, int64_t ld, matrix from, int64_t rows, int64_t columns);
 void TIERED(pack_transposed)(float *to, int64_t ld, matrix from, int64_t rows, int64_t columns);
 
+INLINE lookahead look_ahead_at(matrix m, int64_t rows, int64_t columns) {
+    int64_t size = (int64_t)ng_dtype_size(m.dtype);
+    return look_ahead(m.data, rows, columns * size, m.ld * size);
+}
 #endif

@@ -8,6 +8,7 @@
  *   vec_max, vec_min                the second argument if that is NaN
  *   vec_sqrt, vec_sum, vec_largest
  *   vec_swap_pairs                  lanes 1, 0, 3, 2, ...
+ *   vec_sums                        lane i is the sum of the i-th of LANES vectors
  *   vec_transpose                   of LANES vectors, in place */
 #ifndef NG_CPU_VECTOR_H
 #define NG_CPU_VECTOR_H
@@ -77,15 +78,6 @@ INLINE void vec_store_some(float *to, vec x, int64_t left) {
 INLINE vec vec_fill_past(vec x, int64_t left, float filler) {
     if (__builtin_expect(left >= LANES, 1)) return x;
     return vec_select(vec_lanes() < (int32_t)left, x, vec_splat(filler));
-}
-
-/* Lane i is the sum of rows[i], which is overwritten. */
-INLINE vec vec_sums(vec rows[LANES]) {
-    vec_transpose(rows);
-    UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
-        UNROLL for (int i = 0; i < half; i++) rows[i] += rows[i + half];
-    }
-    return rows[0];
 }
 
 INLINE void vec_store_bf16(void *to, vec x) {

@@ -91,3 +91,9 @@ INLINE void vec_transpose(vec rows[LANES]) {
 }
 
 #endif
+
+INLINE vec vec_sums(const vec rows[LANES]) {
+    vec columns[LANES] = {rows[0], rows[1], rows[2], rows[3]};
+    vec_transpose(columns);
+    return (columns[0] + columns[2]) + (columns[1] + columns[3]);
+}

@@ -42,6 +42,15 @@ INLINE float vec_largest(vec x) {
     return NG_MAX(half[0], half[1]);
 }
 
+INLINE vec vec_sums(const vec rows[LANES]) {
+    vec t[4];
+    UNROLL for (int i = 0; i < 4; i++) t[i] = _mm256_unpacklo_ps(rows[2 * i], rows[2 * i + 1]) +
+                                              _mm256_unpackhi_ps(rows[2 * i], rows[2 * i + 1]);
+    UNROLL for (int i = 0; i < 2; i++) t[i] = _mm256_shuffle_ps(t[2 * i], t[2 * i + 1], 0x44) +
+                                              _mm256_shuffle_ps(t[2 * i], t[2 * i + 1], 0xEE);
+    return _mm256_permute2f128_ps(t[0], t[1], 0x20) + _mm256_permute2f128_ps(t[0], t[1], 0x31);
+}
+
 INLINE void vec_transpose(vec rows[LANES]) {
     vec t[LANES];
     UNROLL for (int i = 0; i < LANES; i += 4) {

@@ -32,6 +32,17 @@ INLINE float vec_sum(vec x) { return _mm512_reduce_add_ps(x); }
 INLINE float vec_largest(vec x) { return _mm512_reduce_max_ps(x); }
 INLINE vec vec_swap_pairs(vec x) { return _mm512_permute_ps(x, 0xB1); }
 
+INLINE vec vec_sums(const vec rows[LANES]) {
+    vec t[8];
+    UNROLL for (int i = 0; i < 8; i++) t[i] = _mm512_unpacklo_ps(rows[2 * i], rows[2 * i + 1]) +
+                                              _mm512_unpackhi_ps(rows[2 * i], rows[2 * i + 1]);
+    UNROLL for (int i = 0; i < 4; i++) t[i] = _mm512_shuffle_ps(t[2 * i], t[2 * i + 1], 0x44) +
+                                              _mm512_shuffle_ps(t[2 * i], t[2 * i + 1], 0xEE);
+    UNROLL for (int i = 0; i < 2; i++) t[i] = _mm512_shuffle_f32x4(t[2 * i], t[2 * i + 1], 0x88) +
+                                              _mm512_shuffle_f32x4(t[2 * i], t[2 * i + 1], 0xDD);
+    return _mm512_shuffle_f32x4(t[0], t[1], 0x88) + _mm512_shuffle_f32x4(t[0], t[1], 0xDD);
+}
+
 INLINE void vec_transpose(vec rows[LANES]) {
     vec t[LANES];
     UNROLL for (int i = 0; i < LANES; i += 2) {
