@@ -121,6 +121,7 @@ static inline void mix_keys(float *out, const ng_attention_params *p, causal_blo
     for (int64_t query = 0; query < block.queries; query += TILE_ROWS) {
         int64_t count = NG_MIN(block.queries - query, TILE_ROWS);
         job.depth = NG_MIN(block.diagonal + query + count, block.keys);
+        if (job.depth <= 0) continue; /* only after the first block of keys */
         job.a = weights + query;
         job.b = rows;
         job.c = out + query * padded;
