@@ -7,6 +7,7 @@ import pytest
 import safetensors.numpy
 from model_files import (
     CHAT,
+    CHATML,
     TEXT,
     assert_same_model,
     assert_same_tensors,
@@ -157,3 +158,18 @@ def test_shards_buffers_and_a_copy_of_the_tied_head(tmp_path):
         read(embedding + 1)
     with pytest.raises(FormatError, match="not a safetensors file beside it"):
         read(embedding, "../2.safetensors")
+
+
+def test_a_template_saved_on_windows(tmp_path):
+    model = random_model("llama", byte_level_tokenizer(), vocab_size=280)
+    export_model(tmp_path, model)
+    (tmp_path / "chat_template.jinja").write_text(f"a{CHATML}", "utf-8-sig", newline="\r\n")
+    tokenizer = read_model(tmp_path).tokenizer
+    assert tokenizer.encode_prompt(CHAT)[1:] == model.tokenizer.encode_prompt(CHAT)
+
+
+def test_a_tokeniser_in_another_format_is_reported(tmp_path):
+    export_model(tmp_path, random_model("llama", None))
+    (tmp_path / "tokenizer_config.json").write_text("{}")
+    with pytest.warns(UserWarning, match="without its tokeniser"):
+        assert read_model(tmp_path).tokenizer is None

@@ -80,7 +80,7 @@ def entry(count, start, end):
     [
         ("config.json", b"[" * 200_000, "nested too deeply"),
         ("meta.json", b'{"a":' + b"[" * 400 + b"]" * 400 + b"}", "nested too deeply"),
-        ("meta.json", b" " * (9 << 20), "over the limit"),
+        ("meta.json", b"[" + b"[]," * 800_000 + b"0]", "values, over the limit"),
         ("meta.json", b"[]", "must hold an object"),
         ("meta.json", b"\xff{", "meta.json is not JSON"),
         ("meta.json", b'{"reference": "/some/model.zip"}', "neither an http"),
@@ -133,6 +133,8 @@ def test_zip_bombs(members):
     bomb = rezip(members | {"zeros": bytes(48 << 20)}, zipfile.ZIP_DEFLATED)
     assert_refused(patch_last_entry(bomb, 24, 2**31), "expand to")
     assert_refused(patch_last_entry(bomb, 24, 1000), "'zeros' is damaged")
+    with pytest.raises(FormatError, match="bytes, over the limit"):
+        read_model(rezip(members | {"meta.json": bytes(33 << 20)}))
 
 
 @pytest.mark.filterwarnings("ignore:adapters that were saved")

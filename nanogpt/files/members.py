@@ -31,7 +31,8 @@ MODEL_MEMBERS = frozenset(
 )
 SHARD_INDEX = "model.safetensors.index.json"
 
-MAX_JSON_BYTES = 8 << 20
+MAX_JSON_BYTES = 32 << 20
+MAX_JSON_VALUES = 1_500_000
 MAX_JSON_DEPTH = 64
 MAX_MEMBERS = 10_000
 MAX_EXPANSION = 4  # weights hardly compress, so a zip that grows more than this is a bomb
@@ -59,13 +60,16 @@ class Members:
             raise FormatError(f"{name!r} is missing")
         return self.fetch(name)
 
+    def text(self, name: str) -> str:
+        data = _check_size(name, self.read(name))
+        with blame(name):
+            return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+
     def json(self, name: str, *, optional: bool = False) -> dict[str, Any]:
         """A member that holds a JSON object. An optional one that is missing is empty."""
         if optional and name not in self.names:
             return {}
-        data = self.read(name)
-        if len(data) > MAX_JSON_BYTES:
-            raise FormatError(f"{name} has {len(data)} bytes, over the limit of {MAX_JSON_BYTES}")
+        data = _check_size(name, self.read(name))
         try:
             value = json.loads(data)
         except RecursionError:
@@ -76,6 +80,15 @@ class Members:
             raise FormatError(f"{name} must hold an object, not a {type(value).__name__}")
         _check_depth(name, value)
         return value
+
+
+def _check_size(name: str, data: bytes) -> bytes:
+    """Parsing takes time and memory by the value, and each but the first follows one of , [ {."""
+    if len(data) > MAX_JSON_BYTES:
+        raise ValueError(f"{name} has {len(data)} bytes, over the limit of {MAX_JSON_BYTES}")
+    if (values := sum(map(data.count, b",[{"))) > MAX_JSON_VALUES:
+        raise ValueError(f"{name} has about {values} values, over the limit of {MAX_JSON_VALUES}")
+    return data
 
 
 def _check_depth(name: str, value: object) -> None:
@@ -177,10 +190,7 @@ def encode_json(name: str, value: object) -> bytes:
     """JSON that a browser and `Members.json` can parse: NaN and the infinities become null."""
     finite = json.loads(json.dumps(value, default=_plain), parse_constant=lambda _: None)
     _check_depth(name, finite)
-    data = json.dumps(finite).encode()
-    if len(data) > MAX_JSON_BYTES:
-        raise ValueError(f"{name} would have {len(data)} bytes, over the limit of {MAX_JSON_BYTES}")
-    return data
+    return _check_size(name, json.dumps(finite).encode())
 
 
 def _plain(value: Any) -> Any:

@@ -50,7 +50,7 @@ def open_source(source: Source) -> Iterator[Members]:
             yield zip_members(io.BytesIO(source))
     elif not isinstance(source, str | os.PathLike):
         raise TypeError(f"a model must be a path, a URL, a Hub id or bytes, not {source!r}")
-    elif not os.fspath(source) or not (path := Path(source).expanduser()).exists():
+    elif not os.fspath(source) or not (path := Path(source)).exists():
         raise FileNotFoundError(errno.ENOENT, "no such file or folder", os.fspath(source))
     elif path.is_dir():
         with blame(str(path)):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import FormatError
+from ..errors import FormatError, warn
 from ..tokenizers import BPETokenizer, CharTokenizer, HubTokenizer, Tokenizer
 from .members import Members, blame, encode_json
 
@@ -16,7 +16,11 @@ def read_tokenizer(members: Members, settings: Mapping[str, Any]) -> Tokenizer |
         state = members.json(GENAI_FILE)
         with blame(GENAI_FILE):
             return _genai_tokenizer(state)
-    return _hub_tokenizer(members, settings) if "tokenizer.json" in members else None
+    if "tokenizer.json" in members:
+        return _hub_tokenizer(members, settings)
+    if "tokenizer_config.json" in members:
+        warn(UserWarning("the model loads without its tokeniser, which is not a tokenizer.json"))
+    return None
 
 
 def _genai_tokenizer(state: Mapping[str, Any]) -> Tokenizer | None:
@@ -40,13 +44,13 @@ def _hub_tokenizer(members: Members, model: Mapping[str, Any]) -> HubTokenizer:
         **members.json("tokenizer_config.json", optional=True),
     }
     if "chat_template.jinja" in members:
-        settings["chat_template"] = members.read("chat_template.jinja").decode("utf-8-sig")
+        settings["chat_template"] = members.text("chat_template.jinja")
     if model.get("model_type") == "gpt2":  # transformers has these in code, not in a file
         settings = {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", **settings}
     generation = members.json("generation_config.json", optional=True)
     stops = generation.get("eos_token_id", model.get("eos_token_id"))
     stop_ids = [i for i in (stops if isinstance(stops, list) else [stops]) if isinstance(i, int)]
-    return HubTokenizer(members.read("tokenizer.json").decode("utf-8-sig"), settings, stop_ids)
+    return HubTokenizer(members.text("tokenizer.json"), settings, stop_ids)
 
 
 def tokenizer_members(tokenizer: Tokenizer | None) -> dict[str, bytes]:
