@@ -81,6 +81,16 @@ def byte_level_tokenizer(template=CHATML):
     return HubTokenizer(backend.to_str(), settings, stop_ids=[0])
 
 
+def transformers_logits(folder, ids):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not report["missing_keys"]
+    with torch.no_grad():
+        return model(torch.tensor(ids, dtype=torch.long)).logits.numpy()
+
+
 def unzip(path):
     with zipfile.ZipFile(path) as archive:
         return {name: archive.read(name) for name in archive.namelist()}

@@ -180,9 +180,11 @@ def test_real_tokenisers_agree_with_transformers(name):
     assert ours.can_chat == bool(theirs.chat_template)
     if ours.can_chat:
         for messages in CHAT[:4], CHAT[1:2]:
-            expected = theirs.apply_chat_template(messages, add_generation_prompt=True)
-            assert ours.encode_prompt(messages) == expected["input_ids"]
-        expected = theirs.apply_chat_template(CHAT, continue_final_message=True)
-        assert ours.encode_prompt(CHAT, continue_last=True) == expected["input_ids"]
+            expected = theirs.apply_chat_template(
+                messages, add_generation_prompt=True, return_dict=False
+            )
+            assert ours.encode_prompt(messages) == expected
+        expected = theirs.apply_chat_template(CHAT, continue_final_message=True, return_dict=False)
+        assert ours.encode_prompt(CHAT, continue_last=True) == expected
         assert trained_text(ours, CHAT) == "on the mat<|im_end|>Café 😀<|im_end|>"
         assert ours.decode_conversation(ours.encode_conversation(CHAT)[0]) == CHAT

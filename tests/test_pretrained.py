@@ -14,6 +14,7 @@ from model_files import (
     byte_level_tokenizer,
     random_adapter,
     random_model,
+    transformers_logits,
 )
 
 from nanogpt.errors import FormatError
@@ -26,16 +27,6 @@ LLAMA = {"arch": "llama", "n_head": 4, "n_kv_head": 2, "n_embd": 24, "mlp_factor
 def change_config(folder, **changes):
     path = folder / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
-def transformers_logits(folder, ids):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
-    assert not report["missing_keys"]
-    with torch.no_grad():
-        return model(torch.tensor(ids, dtype=torch.long)).logits.numpy()
 
 
 @pytest.mark.parametrize("fields", [{"arch": "gpt2"}, LLAMA, LLAMA | {"tie_embeddings": False}])
@@ -90,8 +81,8 @@ def test_our_tokenisers_give_the_same_ids_in_transformers(tmp_path, arch, kind):
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert theirs.encode(f"{text}ΩΩ  the   ") == ours.encode_prompt(f"{text}ΩΩ  the   ")
     assert theirs.decode(ours.encode(text)) == text
-    chat = theirs.apply_chat_template(CHAT[:4], add_generation_prompt=True)
-    assert chat["input_ids"] == ours.encode_prompt(CHAT[:4])
+    chat = theirs.apply_chat_template(CHAT[:4], add_generation_prompt=True, return_dict=False)
+    assert chat == ours.encode_prompt(CHAT[:4])
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def entry(count, start, end):
         (
             "model.safetensors",
             header({"a": entry(1, 0, 4), "b": entry(1, 0, 4)}, b"1234"),
-            "offset",
+            "(?i)offset",
         ),
         ("model.safetensors", header({"a": entry(1, 0, 4) | {"dtype": "U32"}}, b"1234"), "U32"),
         ("model.safetensors", encode_tensors({"a": np.ones(1)}), "missing"),
