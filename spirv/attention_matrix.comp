@@ -1,0 +1,131 @@
+#version 450
+// Flash attention on cooperative matrices: out = softmax(scale Q K^T) V. A workgroup owns ROWS
+// queries of head y; see attention_tiles.glsl and attention_matrix.glsl.
+//
+// Reducing a row of a matrix is slow, so it is rare. A row's weights are 2^(score - reference),
+// where the reference only catches up with the maximum once a weight would pass 2^HEADROOM. Their
+// total is a product with a matrix of ones.
+//
+// variant: attention_matrix_f16
+// variant: attention_matrix_bf16 BF16
+// variant: attention_matrix2_f16 MATRIX2
+// variant: attention_matrix2_bf16 MATRIX2 BF16
+#include "attention_matrix.glsl"
+
+const float HEADROOM = 8.0;
+const uint MAXIMA_PITCH = N + 4;
+shared float maxima_tile[SUBGROUPS * M * MAXIMA_PITCH];
+
+// Each element of the last two holds its row's number.
+Sums sums[BANDS][DIM_SUMS], references[BANDS], totals[BANDS];
+
+// Gives each element the largest of its row.
+Sums row_maxima(Sums x) {
+    uint start = gl_SubgroupID * M * MAXIMA_PITCH;
+    subgroup_barrier();
+    coopMatStore(x, maxima_tile, start, MAXIMA_PITCH, BY_ROWS);
+    subgroup_barrier();
+    for (uint row = gl_SubgroupInvocationID; row < M; row += SUBGROUP) {
+        uint at = start + row * MAXIMA_PITCH;
+        float largest = maxima_tile[at];
+        [[unroll]] for (uint j = 1; j < N; j++) largest = max(largest, maxima_tile[at + j]);
+        maxima_tile[at] = largest;
+    }
+    subgroup_barrier();
+    Sums places = load_places();
+    [[unroll]] for (int i = 0; i < x.length(); i++)
+        x[i] = maxima_tile[start + uint(places[i]) / N * MAXIMA_PITCH];
+    return x;
+}
+
+void raise_references(Sums scores[BANDS][STEP_SUMS]) {
+    Sums tops[BANDS];
+    float excess = 0.0;
+    [[unroll]] for (uint b = 0; b < BANDS; b++) {
+        tops[b] = scores[b][0];
+        [[unroll]] for (int i = 0; i < tops[b].length(); i++) {
+            [[unroll]] for (uint j = 1; j < STEP_SUMS; j++)
+                tops[b][i] = max(tops[b][i], scores[b][j][i]);
+            excess = max(excess, tops[b][i] * (p.scale * LOG2_E) - references[b][i]);
+        }
+    }
+    if (!subgroupAny(excess > HEADROOM)) return;
+    [[unroll]] for (uint b = 0; b < BANDS; b++) {
+        Sums maxima = row_maxima(tops[b]);
+        [[unroll]] for (int i = 0; i < maxima.length(); i++) {
+            float raised = max(references[b][i], maxima[i] * (p.scale * LOG2_E));
+            float decay = exp2(references[b][i] - raised);
+            references[b][i] = raised;
+            totals[b][i] *= decay;
+            [[unroll]] for (uint d = 0; d < DIM_SUMS; d++) sums[b][d][i] *= decay;
+        }
+    }
+}
+
+// Attends from the subgroup's queries to STEP keys, which are in the tiles from row `column`.
+void attend(Left queries[BANDS][DIM_LEFTS], uint query, uint key, uint column) {
+    Sums scores[BANDS][STEP_SUMS];
+    [[unroll]] for (uint b = 0; b < BANDS; b++)
+        [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) scores[b][j] = Sums(0.0);
+    add_scores(scores, queries, 0, column);
+    if (!is_visible(query, key + STEP - 1) || !is_visible(query + SUBGROUP_ROWS - 1, key))
+        hide(scores, false, query, key);
+    raise_references(scores);
+
+    [[unroll]] for (uint b = 0; b < BANDS; b++)
+        [[unroll]] for (uint j = 0; j < STEP_SUMS; j++)
+            [[unroll]] for (int i = 0; i < totals[b].length(); i++)
+                scores[b][j][i] = exp2(scores[b][j][i] * (p.scale * LOG2_E) - references[b][i]);
+    Left weights[BANDS][STEP_LEFTS];
+    to_weights(scores, weights);
+    add_weighted(sums, weights, 1, column);
+    [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++)
+        [[unroll]] for (uint b = 0; b < BANDS; b++)
+            totals[b] = coopMatMulAdd(weights[b][j], Right(NUMBER(1.0)), totals[b]);
+}
+
+void store_results(uint first, uint head) {
+    Sums places = load_places();
+    [[unroll]] for (uint b = 0; b < BANDS; b++) {
+        [[unroll]] for (int i = 0; i < places.length(); i++) {
+            uint place = uint(places[i]), token = first + first_subgroup_row() + b * M + place / N;
+            if (place % N == 0) store_lse(token, head, references[b][i], totals[b][i]);
+            float share = 1.0 / totals[b][i];
+            [[unroll]] for (uint d = 0; d < DIM_SUMS; d++) sums[b][d][i] *= share;
+        }
+    }
+    share_results(sums);
+    [[unroll]] for (uint i = 0; i < ROWS / TEAMS; i++) {
+        uint row = i * TEAMS + team();
+        vec4 result[PIECES];
+        shared_result(row, result);
+        if (first + row < p.tokens) result_store_row(result_row(first + row, head), result);
+    }
+}
+
+void main() {
+    find_past();
+    uint head = gl_WorkGroupID.y, kv_head = head / p.group;
+    uint first = first_owned(false), query = first + first_subgroup_row();
+    uvec2 keys = visible_keys(first);
+    fetch_keys(keys.x, kv_head);
+    stage_owned(0, QUERIES, first, head);
+    stage_places();
+    barrier();
+    Left queries[BANDS][DIM_LEFTS];
+    load_owned(0, queries);
+    clear(sums);
+    [[unroll]] for (uint b = 0; b < BANDS; b++)
+        references[b] = Sums(NO_MAXIMUM), totals[b] = Sums(0.0);
+
+    for (uint key = keys.x; key < keys.y; key += COLUMNS) {
+        barrier();
+        stage_fetched();
+        barrier();
+        if (key + COLUMNS < keys.y) fetch_keys(key + COLUMNS, kv_head);
+        [[dont_unroll]] for (uint column = 0; column < COLUMNS; column += STEP)
+            if (key + column < past + query + SUBGROUP_ROWS)
+                attend(queries, query, key + column, column);
+    }
+    store_results(first, head);
+}

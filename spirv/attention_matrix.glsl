@@ -1,0 +1,238 @@
+// The two products of tiled attention on cooperative matrices, of f16 or with BF16 of bf16. It takes
+// the place of common.glsl, attention.glsl and attention_tiles.glsl, which it includes.
+//
+// A subgroup keeps BANDS bands of M owned rows in registers. The workgroup stages pairs of tiles in
+// shared memory, fetching the next pair while it works on this one, STEP columns at a time.
+// Which invocation holds which element of a matrix is only ever learnt by loading `place_table`.
+// MATRIX2 turns sums into operands in registers; without it they pass through shared memory.
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_vote : require
+#ifdef MATRIX2
+#extension GL_NV_cooperative_matrix2 : require
+#endif
+#ifdef BF16
+#extension GL_EXT_bfloat16 : require
+#define NUMBER bfloat16_t
+#else
+#define NUMBER float16_t
+#endif
+#include "common.glsl"
+
+#include "attention.glsl"
+#include "attention_tiles.glsl"
+
+layout(constant_id = 11) const uint STEP = 32;
+layout(constant_id = 12) const uint SUBGROUP = 32;
+layout(constant_id = 13) const uint M = 16;
+layout(constant_id = 14) const uint N = 16;
+layout(constant_id = 15) const uint K = 16;
+layout(constant_id = 16) const bool EMULATED = false; // the matrices are a software driver's
+
+#define Left coopmat<NUMBER, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
+#define Right coopmat<NUMBER, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
+#define Sums coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor;
+const int BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
+
+const uint SUBGROUPS = THREADS / SUBGROUP, SUBGROUP_ROWS = ROWS / SUBGROUPS;
+const uint BANDS = SUBGROUP_ROWS / M;
+const uint WIDTH = (HEAD + 15) / 16 * 16; // of a row, padded with zeros
+const uint DIM_LEFTS = WIDTH / K, DIM_SUMS = WIDTH / N;
+const uint STEP_LEFTS = STEP / K, STEP_SUMS = STEP / N;
+
+// Two tiles of 16-bit rows, or at the end one of f32 rows. Odd pitches avoid bank conflicts.
+const uint ROW_QUADS = WIDTH / 8, PITCH = ROW_QUADS + 1, RESULT_PITCH = WIDTH / 4 + 1;
+const uint TILE_QUADS = (ROWS > COLUMNS ? ROWS : COLUMNS) * PITCH;
+shared uvec4 tiles[2 * TILE_QUADS];
+
+shared float place_table[M * N];
+
+uint first_subgroup_row() { return gl_SubgroupID * SUBGROUP_ROWS; }
+
+// lavapipe takes a subgroup's barrier for the workgroup's. Its lanes are always in step anyway.
+void subgroup_barrier() {
+    const int SHARED = gl_StorageSemanticsShared, BOTH_WAYS = gl_SemanticsAcquireRelease;
+    if (EMULATED) memoryBarrier(gl_ScopeSubgroup, SHARED, BOTH_WAYS);
+    else controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, SHARED, BOTH_WAYS);
+}
+
+// An unrolled loop, except on a software driver, which needs a tenth of a second for each product.
+#define REPEAT(i, count, statement)                                                                \
+    if (EMULATED) [[dont_unroll]] for (uint i = 0; i < (count); i++) statement;                    \
+    else [[unroll]] for (uint i = 0; i < (count); i++) statement
+
+// Each element is its own N row + column.
+Sums load_places() {
+    Sums places;
+    coopMatLoad(places, place_table, 0, N, BY_ROWS);
+    return places;
+}
+
+// Eight dimensions of a row, as NUMBERs.
+uvec4 source_quad(uint source, uint row, uint dim) {
+    uint type = source == KEYS ? KEY_TYPE : source == VALUES ? VALUE_TYPE : TYPE;
+    if (HEAD != WIDTH && dim >= HEAD) return uvec4(0);
+    if (type != TYPE || HEAD % 8 != 0)
+        return uvec4(pack4(TYPE, source_piece(source, row, dim)),
+                     pack4(TYPE, source_piece(source, row, dim + 4)));
+    uint at = (row + dim) / 8;
+#ifdef GRAD
+    if (source == RESULT_GRADS) return result_grad_quads[at];
+#endif
+    if (source == QUERIES) return queries_quads[at];
+    return source == KEYS ? keys_quads[at] : values_quads[at];
+}
+
+// An invocation moves quads i THREADS + its index of a tile. This gives their row and column.
+uvec2 quad_place(uint i) {
+    uint quad = i * THREADS + gl_LocalInvocationID.x;
+    return uvec2(quad / ROW_QUADS, quad % ROW_QUADS);
+}
+
+uvec4 fetch_quad(uint i, uint source, uint first, uint head) {
+    uvec2 place = quad_place(i);
+    return source_quad(source, source_row(source, first + place.x, head), 8 * place.y);
+}
+
+void stage_quad(uint i, uint tile, uint rows, uvec4 quad) {
+    uvec2 place = quad_place(i);
+    if (rows * ROW_QUADS % THREADS == 0 || place.x < rows)
+        tiles[tile * TILE_QUADS + place.x * PITCH + place.y] = quad;
+}
+
+const uint FETCHES = (COLUMNS * ROW_QUADS + THREADS - 1) / THREADS;
+uvec4 fetched[2][FETCHES];
+
+// Starts reading the COLUMNS rows that stage_fetched() will put in `tile`.
+void fetch(uint tile, uint source, uint first, uint head) {
+    [[unroll]] for (uint i = 0; i < FETCHES; i++)
+        fetched[tile][i] = fetch_quad(i, source, first, head);
+}
+
+void fetch_keys(uint key, uint kv_head) {
+    fetch(0, KEYS, key, kv_head);
+    fetch(1, VALUES, key, kv_head);
+}
+
+void stage_fetched() {
+    [[unroll]] for (uint tile = 0; tile < 2; tile++)
+        [[unroll]] for (uint i = 0; i < FETCHES; i++)
+            stage_quad(i, tile, COLUMNS, fetched[tile][i]);
+}
+
+void stage_owned(uint tile, uint source, uint first, uint head) {
+    const uint QUADS = (ROWS * ROW_QUADS + THREADS - 1) / THREADS;
+    REPEAT(i, QUADS, stage_quad(i, tile, ROWS, fetch_quad(i, source, first, head)));
+}
+
+void stage_places() {
+    for (uint i = gl_LocalInvocationID.x; i < M * N; i += THREADS) place_table[i] = float(i);
+}
+
+void load_owned(uint tile, out Left owned[BANDS][DIM_LEFTS]) {
+    [[unroll]] for (uint b = 0; b < BANDS; b++) {
+        uint row = tile * TILE_QUADS + (first_subgroup_row() + b * M) * PITCH;
+        [[unroll]] for (uint d = 0; d < DIM_LEFTS; d++)
+            coopMatLoad(owned[b][d], tiles, row + d * K / 8, PITCH, BY_ROWS);
+    }
+}
+
+void add_scores_at(inout Sums scores[BANDS][STEP_SUMS], Left owned[BANDS][DIM_LEFTS], uint start,
+                   uint d) {
+    [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) {
+        Right other;
+        coopMatLoad(other, tiles, start + j * N * PITCH + d * K / 8, PITCH, BY_COLUMNS);
+        [[unroll]] for (uint b = 0; b < BANDS; b++)
+            scores[b][j] = coopMatMulAdd(owned[b][d], other, scores[b][j]);
+    }
+}
+
+// scores += owned (the rows of `tile` from `first`)^T
+void add_scores(inout Sums scores[BANDS][STEP_SUMS], Left owned[BANDS][DIM_LEFTS], uint tile,
+                uint first) {
+    REPEAT(d, DIM_LEFTS, add_scores_at(scores, owned, tile * TILE_QUADS + first * PITCH, d));
+}
+
+// Hides the scores of keys that their query does not see. The arguments are the first of each.
+void hide(inout Sums scores[BANDS][STEP_SUMS], bool owns_keys, uint query, uint key) {
+    Sums places = load_places();
+    [[unroll]] for (int i = 0; i < places.length(); i++) {
+        uint place = uint(places[i]);
+        [[unroll]] for (uint b = 0; b < BANDS; b++) {
+            [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) {
+                uvec2 at = uvec2(b * M + place / N, j * N + place % N);
+                if (owns_keys) at = at.yx;
+                scores[b][j][i] = is_visible(query + at.x, key + at.y) ? scores[b][j][i] : HIDDEN;
+            }
+        }
+    }
+}
+
+#ifdef MATRIX2
+void to_weights(Sums sums[BANDS][STEP_SUMS], out Left weights[BANDS][STEP_LEFTS]) {
+    [[unroll]] for (uint b = 0; b < BANDS; b++)
+        [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++) weights[b][j] = Left(sums[b][j]);
+}
+#else
+const uint WEIGHT_PITCH = STEP + 8;
+shared NUMBER weight_tile[ROWS * WEIGHT_PITCH];
+
+// Element by element, since a device need not have sums of a 16-bit type to convert to.
+void to_weights(Sums sums[BANDS][STEP_SUMS], out Left weights[BANDS][STEP_LEFTS]) {
+    uint start = first_subgroup_row() * WEIGHT_PITCH;
+    Sums places = load_places();
+    subgroup_barrier();
+    [[unroll]] for (int i = 0; i < places.length(); i++) {
+        uint place = uint(places[i]), at = start + place / N * WEIGHT_PITCH + place % N;
+        [[unroll]] for (uint b = 0; b < BANDS; b++)
+            [[unroll]] for (uint j = 0; j < STEP_SUMS; j++)
+                weight_tile[at + b * M * WEIGHT_PITCH + j * N] = NUMBER(sums[b][j][i]);
+    }
+    subgroup_barrier();
+    [[unroll]] for (uint b = 0; b < BANDS; b++)
+        [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++)
+            coopMatLoad(weights[b][j], weight_tile, start + b * M * WEIGHT_PITCH + j * K,
+                        WEIGHT_PITCH, BY_ROWS);
+}
+#endif
+
+void add_weighted_at(inout Sums sums[BANDS][DIM_SUMS], Left weights[BANDS][STEP_LEFTS], uint start,
+                     uint d) {
+    [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++) {
+        Right other;
+        coopMatLoad(other, tiles, start + j * K * PITCH + d * N / 8, PITCH, BY_ROWS);
+        [[unroll]] for (uint b = 0; b < BANDS; b++)
+            sums[b][d] = coopMatMulAdd(weights[b][j], other, sums[b][d]);
+    }
+}
+
+// sums += weights (the rows of `tile` from `first`)
+void add_weighted(inout Sums sums[BANDS][DIM_SUMS], Left weights[BANDS][STEP_LEFTS], uint tile,
+                  uint first) {
+    REPEAT(d, DIM_SUMS, add_weighted_at(sums, weights, tile * TILE_QUADS + first * PITCH, d));
+}
+
+void clear(out Sums sums[BANDS][DIM_SUMS]) {
+    [[unroll]] for (uint b = 0; b < BANDS; b++)
+        [[unroll]] for (uint d = 0; d < DIM_SUMS; d++) sums[b][d] = Sums(0.0);
+}
+
+// Hands the owned rows' results from the subgroups to the teams, in place of the tiles.
+void share_results(Sums sums[BANDS][DIM_SUMS]) {
+    barrier();
+    [[unroll]] for (uint b = 0; b < BANDS; b++) {
+        uint row = (first_subgroup_row() + b * M) * RESULT_PITCH;
+        [[unroll]] for (uint d = 0; d < DIM_SUMS; d++)
+            coopMatStore(sums[b][d], tiles, row + d * N / 4, RESULT_PITCH, BY_ROWS);
+    }
+    barrier();
+}
+
+void shared_result(uint row, out vec4 x[PIECES]) {
+    [[unroll]] for (uint c = 0; c < PIECES; c++) {
+        x[c] = vec4(0.0);
+        if (WIDTH % PIECE_DIMS == 0 || piece_dim(c) < WIDTH)
+            x[c] = uintBitsToFloat(tiles[row * RESULT_PITCH + piece_dim(c) / 4]);
+    }
+}

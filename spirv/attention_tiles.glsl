@@ -1,0 +1,100 @@
+// What the tiled attention kernels share, whichever way they multiply: the work of a workgroup, the
+// rows it reads, and how a finished row is stored. Include it after attention.glsl.
+//
+// A workgroup owns ROWS rows of one head and sweeps over the rows that they meet, COLUMNS at a
+// time. With S = Q K^T, P = softmax(scale S), and for the gradient dS = P (dO V^T - out . dout):
+//   forward, owning queries:   out = P V
+//   GRAD, owning queries:      dQ = scale dS K
+//   GRAD, owning keys:         dK = scale dS^T Q,  dV = P^T dO, over all query heads of the group
+// The last two each form S and dS for themselves, so every result has one writer and a fixed order.
+
+layout(constant_id = 9) const uint ROWS = 64;
+layout(constant_id = 10) const uint COLUMNS = 32;
+
+ROW_INPUT(1, queries, TYPE)
+ROW_INPUT(2, keys, KEY_TYPE)
+ROW_INPUT(3, values, VALUE_TYPE)
+#ifdef GRAD
+// There is no cache, so `values` is all of qkv.
+#include "attention_rotary.glsl"
+ROW_INPUT(4, result_grad, TYPE)
+INPUT(5, offsets, NG_F32)
+ROW_OUTPUT(6, qkv_grad, TYPE)
+#else
+layout(binding = 4, std430) readonly buffer Positions { uint positions[]; };
+ROW_OUTPUT(5, result, TYPE)
+OUTPUT(6, lse, NG_F32)
+#endif
+
+const uint QUERIES = 0, KEYS = 1, VALUES = 2, RESULT_GRADS = 3;
+
+// Keys count from the earliest that any query sees, so token t's own key is number past + t.
+uint past = 0, first_slot = 0;
+
+void find_past() {
+#ifndef GRAD
+    if (!CACHED) return;
+    uint position = positions[sequence()];
+    past = min(position, p.window - 1);
+    first_slot = (position - past) % p.capacity;
+#endif
+}
+
+bool is_visible(uint query, uint key) {
+    return CACHED ? past + query - key < p.window : key <= query;
+}
+
+// The first owned row. Those with the longest sweeps are started first.
+uint first_owned(bool owns_keys) {
+    return (owns_keys ? gl_WorkGroupID.x : (p.tokens - 1) / ROWS - gl_WorkGroupID.x) * ROWS;
+}
+
+// The keys that a workgroup's queries see: from x up to y.
+uvec2 visible_keys(uint first_query) {
+    uint first = max(past + first_query + 1, p.window) - p.window;
+    return uvec2(first, past + min(first_query + ROWS, p.tokens));
+}
+
+// Where a row starts. Rows past the end repeat the last one, and must be given no weight.
+uint source_row(uint source, uint row, uint head) {
+    if (source == QUERIES) return strided_row(p.queries, min(row, p.tokens - 1), head);
+    if (source == RESULT_GRADS) return result_row(min(row, p.tokens - 1), head);
+    uint slot = first_slot + min(row, past + p.tokens - 1);
+    if (CACHED && slot >= p.capacity) slot -= p.capacity;
+    return strided_row(source == KEYS ? p.keys : p.values, slot, head);
+}
+
+vec4 source_piece(uint source, uint row, uint dim) {
+#ifdef GRAD
+    if (source == RESULT_GRADS) return result_grad_load_piece(row, dim);
+#endif
+    if (source == QUERIES) return queries_load_piece(row, dim);
+    return source == KEYS ? keys_load_piece(row, dim) : values_load_piece(row, dim);
+}
+
+#ifdef GRAD
+// What a query's scores and their gradients start from.
+vec2 query_offsets(uint query, uint head) {
+    vec2 offsets = offsets_load2(2 * lse_index(min(query, p.tokens - 1), head));
+    return query < p.tokens ? offsets : vec2(HIDDEN, 0.0);
+}
+
+// Takes a finished row of dS K, dS^T Q or P^T dO. Every invocation must make the call.
+void store_grad(uint source, uint token, uint head, vec4 grad[PIECES]) {
+    head += source == QUERIES ? 0 : source == KEYS ? p.heads : p.heads + p.kv_heads;
+    uint row = qkv_row(min(token, p.tokens - 1), head);
+    if (source != VALUES) {
+        vec4 x[PIECES];
+        values_load_row(row, x);
+        scale_row(grad, p.scale);
+        encode_grad(grad, x, token);
+    }
+    if (token < p.tokens) qkv_grad_store_row(row, grad);
+}
+#else
+// Takes a query's sum of 2^(scale log2(e) S - reference).
+void store_lse(uint token, uint head, float reference, float total) {
+    if (p.has_lse != 0 && token < p.tokens)
+        lse_store(lse_index(token, head), (reference + log2(total)) / LOG2_E);
+}
+#endif
