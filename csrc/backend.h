@@ -52,7 +52,7 @@ struct ng_backend {
     bool (*synchronize)(ng_device *device);
 
     /* Bytes of scratch for a node. Its operands are not placed yet: a present one has a dummy,
-     * non-NULL buffer and offset 0. */
+     * non-NULL buffer. */
     size_t (*scratch)(ng_device *device, const ng_node *node);
     /* Runs one node once. */
     bool (*execute)(ng_device *device, const ng_node *node);

@@ -321,6 +321,7 @@ typedef struct {
 } ng_node;
 
 const char *ng_op_name(ng_op op);
+bool ng_node_writes(const ng_node *node, int operand);
 /* Estimates, for profiles and for cutting work into pieces. */
 double ng_node_flops(const ng_node *node);
 double ng_node_bytes(const ng_node *node);

@@ -1,1 +1,78 @@
 """Train and run small GPTs, and denoise renders, on any GPU or the CPU."""
+
+from . import nn
+from .autograd import no_grad
+from .compiler import compile
+from .config import GPTConfig
+from .device import Device, devices, synchronize
+from .dtypes import bfloat16, float16, float32, int32
+from .errors import (
+    DeviceError,
+    DivergedError,
+    Error,
+    FormatError,
+    OutOfMemoryError,
+    UnknownCharacterWarning,
+)
+from .ops import (
+    broadcast_to,
+    exp,
+    from_dlpack,
+    full,
+    log,
+    matmul,
+    max,
+    maximum,
+    mean,
+    ones,
+    permute_dims,
+    reshape,
+    sqrt,
+    sum,
+    zeros,
+)
+from .profiler import profile
+from .tensor import Tensor, asarray
+from .tokenizers import BPETokenizer, CharTokenizer, HubTokenizer, Tokenizer
+
+__all__ = [
+    "BPETokenizer",
+    "CharTokenizer",
+    "Device",
+    "DeviceError",
+    "DivergedError",
+    "Error",
+    "FormatError",
+    "GPTConfig",
+    "HubTokenizer",
+    "OutOfMemoryError",
+    "Tensor",
+    "Tokenizer",
+    "UnknownCharacterWarning",
+    "asarray",
+    "bfloat16",
+    "broadcast_to",
+    "compile",
+    "devices",
+    "exp",
+    "float16",
+    "float32",
+    "from_dlpack",
+    "full",
+    "int32",
+    "log",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "nn",
+    "no_grad",
+    "ones",
+    "permute_dims",
+    "profile",
+    "reshape",
+    "sqrt",
+    "sum",
+    "synchronize",
+    "zeros",
+]

@@ -29,6 +29,11 @@ PyObject *ng_py_raise(void);
 #define NG_KEYWORDS(function) (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS
 
 /* Each binding file adds its part of the module, and returns -1 on failure. */
+int ng_py_add_tensors(PyObject *module);
+int ng_py_add_ops(PyObject *module);
+int ng_py_add_programs(PyObject *module);
+int ng_py_add_devices(PyObject *module);
+int ng_py_add_gpt(PyObject *module);
 int ng_py_add_tokenizer(PyObject *module);
 
 #endif

@@ -1,0 +1,73 @@
+#include "optimizer.h"
+
+#include <stdlib.h>
+
+#include "../ops/checks.h"
+#include "../program.h"
+
+/* Each tensor's share of the partial sums is a multiple of this, which keeps it aligned. */
+#define PARTS_STEP 64
+#define MOST_PARTS 1024
+#define VALUES_PER_PART 16384
+
+/* t with its elements in the order in which `weight` stores its own. */
+static ng_tensor *in_order_of(const ng_tensor *weight, ng_tensor *t) {
+    t = ng_detach(t);
+    return ng_is_column_major(weight) ? ng_transpose(t) : t;
+}
+
+static bool check_trained(const ng_trained_tensor *t) {
+    if (!ng_check_shape(t->gradient, t->weight->shape, "a gradient")) return false;
+    ng_tensor *updated[] = {t->weight, t->m, t->v};
+    for (int i = 0; i < NG_COUNT(updated); i++)
+        if (!ng_check_shape(updated[i], t->weight->shape, "a moment") ||
+            !ng_check_in_place(in_order_of(t->weight, updated[i]), NG_F32, "a trained tensor"))
+            return false;
+    return true;
+}
+
+static int64_t parts_for(const ng_tensor *t) {
+    int64_t parts = ng_round_up(ng_ceil_div(ng_size(t), VALUES_PER_PART), PARTS_STEP);
+    return NG_MIN(parts, MOST_PARTS);
+}
+
+static void measure(ng_tensor *const *gradients, size_t count, ng_tensor *settings,
+                    ng_tensor *state, bool dynamic_scale) {
+    int64_t parts = 0, at = 0;
+    for (size_t i = 0; i < count; i++) parts += parts_for(gradients[i]);
+    ng_tensor *partials = ng_empty(state->device, NG_F32, NG_SHAPE(parts));
+    for (size_t i = 0; i < count; i++) {
+        int64_t share = parts_for(gradients[i]);
+        ng_emit((ng_node){.op = NG_OP_SQUARES, .squares = {ng_size(gradients[i]), share}},
+                (ng_operands){{[NG_SQUARES_X] = gradients[i],
+                               [NG_SQUARES_PARTIALS] = ng_slice(partials, 0, at, share, 1)}});
+        at += share;
+    }
+    ng_emit((ng_node){.op = NG_OP_CLIP, .clip = {parts, dynamic_scale}},
+            (ng_operands){{[NG_CLIP_PARTIALS] = partials,
+                           [NG_CLIP_SETTINGS] = settings,
+                           [NG_CLIP_STATE] = state}});
+}
+
+bool ng_adamw_step(const ng_trained_tensor *tensors, size_t count, ng_tensor *settings,
+                   ng_tensor *state, bool dynamic_scale) {
+    if (!ng_check_records(settings, 1, sizeof(ng_optimizer_settings), "the settings") ||
+        !ng_check_records(state, 1, sizeof(ng_optimizer_state), "the optimiser's state"))
+        return false;
+    ng_tensor **gradients = (ng_tensor **)ng_calloc(count, sizeof *gradients);
+    for (size_t i = 0; i < count && !ng_failed() && check_trained(&tensors[i]); i++)
+        gradients[i] = ng_dense(in_order_of(tensors[i].weight, tensors[i].gradient), NG_F32);
+    if (!ng_failed()) measure(gradients, count, settings, state, dynamic_scale);
+    for (size_t i = 0; i < count && !ng_failed(); i++) {
+        const ng_trained_tensor *t = &tensors[i];
+        ng_emit((ng_node){.op = NG_OP_ADAMW, .adamw = {ng_size(t->weight), t->decay}},
+                (ng_operands){{[NG_ADAMW_GRAD] = gradients[i],
+                               [NG_ADAMW_SETTINGS] = settings,
+                               [NG_ADAMW_STATE] = state,
+                               [NG_ADAMW_W] = t->weight,
+                               [NG_ADAMW_M] = t->m,
+                               [NG_ADAMW_V] = t->v}});
+    }
+    free((void *)gradients);
+    return !ng_failed();
+}

@@ -1,0 +1,67 @@
+/* Facts about ops that hold on every back end. */
+#include "node.h"
+
+#define BIT(i) (1u << (i))
+
+static const struct {
+    const char *name;
+    unsigned outputs;
+} ops[NG_OP_COUNT] = {
+    [NG_OP_MAP] = {"map", BIT(NG_MAP_OUT)},
+    [NG_OP_REDUCE] = {"reduce", BIT(NG_REDUCE_OUT)},
+    [NG_OP_MATMUL] = {"matmul", BIT(NG_MATMUL_PRE) | BIT(NG_MATMUL_OUT)},
+    [NG_OP_MATVEC] = {"matvec", BIT(NG_MATVEC_OUT)},
+    [NG_OP_NORM] = {"norm", BIT(NG_NORM_OUT)},
+    [NG_OP_NORM_GRAD] = {"norm_grad",
+                         BIT(NG_NORM_GRAD_DX) | BIT(NG_NORM_GRAD_DGAIN) | BIT(NG_NORM_GRAD_DSHIFT)},
+    [NG_OP_ATTENTION] = {"attention", BIT(NG_ATTENTION_KEYS) | BIT(NG_ATTENTION_VALUES) |
+                                          BIT(NG_ATTENTION_OUT) | BIT(NG_ATTENTION_LSE)},
+    [NG_OP_ATTENTION_GRAD] = {"attention_grad", BIT(NG_ATTENTION_GRAD_DQKV)},
+    [NG_OP_EMBED] = {"embed", BIT(NG_EMBED_OUT)},
+    [NG_OP_EMBED_GRAD] = {"embed_grad", BIT(NG_EMBED_GRAD_DTABLE)},
+    [NG_OP_XENT] = {"cross_entropy", BIT(NG_XENT_LOSSES) | BIT(NG_XENT_GRAD)},
+    [NG_OP_DROPOUT] = {"dropout", BIT(NG_DROPOUT_OUT)},
+    [NG_OP_SQUARES] = {"squares", BIT(NG_SQUARES_PARTIALS)},
+    [NG_OP_CLIP] = {"clip", BIT(NG_CLIP_STATE)},
+    [NG_OP_ADAMW] = {"adamw", BIT(NG_ADAMW_W) | BIT(NG_ADAMW_M) | BIT(NG_ADAMW_V)},
+    [NG_OP_SAMPLE] = {"sample", ~0u},
+};
+
+const char *ng_op_name(ng_op op) { return ops[op].name; }
+
+bool ng_node_writes(const ng_node *node, int operand) {
+    if (node->op == NG_OP_MATMUL && operand == NG_MATMUL_PRE) return !node->matmul.slope;
+    return ops[node->op].outputs & BIT(operand);
+}
+
+/* With a cache the position is on the device, so the window is taken to be half full. */
+static double attention_flops(const ng_attention_params *p, bool cached) {
+    double keys = (double)(cached ? NG_MAX(p->length, p->window) + 1 : p->length + 1) / 2;
+    return 4 * (double)(p->batch * p->heads * p->length * p->head_size) * keys;
+}
+
+double ng_node_flops(const ng_node *node) {
+    switch (node->op) {
+    case NG_OP_MATMUL:
+        return 2 * (double)(node->matmul.batch * node->matmul.m * node->matmul.n) *
+               (double)node->matmul.k;
+    case NG_OP_MATVEC:
+        return (node->matvec.gated ? 4 : 2) *
+               (double)(node->matvec.m * node->matvec.n * node->matvec.k);
+    case NG_OP_ATTENTION:
+        return attention_flops(&node->attention, node->operands[NG_ATTENTION_KEYS].buffer);
+    case NG_OP_ATTENTION_GRAD: return 2.5 * attention_flops(&node->attention, false);
+    default: return 0;
+    }
+}
+
+double ng_node_bytes(const ng_node *node) {
+    if (node->op == NG_OP_EMBED) return 2 * (double)node->operands[NG_EMBED_OUT].bytes;
+    double bytes = 0;
+    for (int i = 0; i < NG_MAX_OPERANDS; i++) {
+        const ng_operand *operand = &node->operands[i];
+        bool updated = node->op == NG_OP_ADAMW && operand->written;
+        if (operand->buffer) bytes += (double)operand->bytes * (updated ? 2 : 1);
+    }
+    return bytes;
+}

@@ -1,0 +1,141 @@
+/* Ops on tensors. Each checks its arguments, emits nodes, and has a gradient unless it says not.
+ * Ownership and errors are as in tensor.h. */
+#ifndef NG_OPS_H
+#define NG_OPS_H
+
+#include "../tensor.h"
+
+/* ---- Views (view.c) ---- */
+
+/* Copies if it must. One size may be -1. */
+ng_tensor *ng_reshape(ng_tensor *t, ng_shape shape);
+ng_tensor *ng_permute(ng_tensor *t, ng_shape axes);
+/* Swaps the last two axes. */
+ng_tensor *ng_transpose(ng_tensor *t);
+ng_tensor *ng_slice(ng_tensor *t, int axis, int64_t start, int64_t count, int64_t step);
+ng_tensor *ng_broadcast(ng_tensor *t, ng_shape shape);
+bool ng_broadcast_shapes(ng_shape a, ng_shape b, ng_shape *out);
+/* Uninitialised, with t's shape; column-major if t is a column-major matrix, else row-major. */
+ng_tensor *ng_empty_like(const ng_tensor *t, ng_dtype dtype);
+bool ng_is_column_major(const ng_tensor *t);
+
+/* ---- Element by element (map.c) ---- */
+
+/* A tensor, or a number if `tensor` is NULL. */
+typedef struct {
+    ng_tensor *tensor;
+    float number;
+} ng_value;
+#define NG_TENSOR(t) ((ng_value){.tensor = (t)})
+#define NG_NUMBER(x) ((ng_value){.number = (x)})
+
+typedef struct {
+    int function, activation; /* NG_MAP_..., NG_ACT_... */
+    ng_value a, b, c;
+} ng_formula;
+#define NG_FORMULA(function_name, ...) ((ng_formula){.function = function_name, __VA_ARGS__})
+
+/* Broadcasts. The result has the inputs' type if they agree, and is f32 otherwise. */
+ng_tensor *ng_map(ng_formula formula);
+/* Into an existing tensor that overlaps no input. No gradient. */
+ng_tensor *ng_map_into(ng_tensor *out, ng_formula formula);
+ng_tensor *ng_add(ng_tensor *a, ng_tensor *b);
+ng_tensor *ng_mul(ng_tensor *a, ng_tensor *b);
+ng_tensor *ng_scaled(ng_tensor *t, float factor);
+ng_tensor *ng_full(ng_device *device, ng_dtype dtype, ng_shape shape, float number);
+/* A new tensor laid out as by ng_empty_like. */
+ng_tensor *ng_copy(ng_tensor *t, ng_dtype dtype);
+/* These return t itself if it already is as asked, and NULL for NULL. */
+ng_tensor *ng_cast(ng_tensor *t, ng_dtype dtype);
+ng_tensor *ng_dense(ng_tensor *t, ng_dtype dtype); /* row-major and aligned */
+/* Overwrites `target`, which may overlap the value. No gradient. */
+bool ng_assign(ng_tensor *target, ng_value value);
+
+/* ---- Between devices (transfer.c) ---- */
+
+ng_tensor *ng_to(ng_tensor *t, ng_device *device);
+
+/* ---- Reductions (reduce.c) ---- */
+
+/* Over the axes whose bits are set; they stay, with size 1. The result is f32, times `scale`. */
+ng_tensor *ng_reduce(ng_tensor *t, int function, unsigned axes, float scale);
+/* Sums away what broadcasting from `shape` added. */
+ng_tensor *ng_sum_to(ng_tensor *t, ng_shape shape);
+
+/* ---- Norms (norm.c) ---- */
+
+typedef struct {
+    ng_tensor *gain, *shift; /* or NULL */
+    bool center;
+    float epsilon;
+} ng_norm_layer;
+
+/* Over the last axis. */
+ng_tensor *ng_norm(ng_tensor *x, ng_norm_layer norm, ng_dtype dtype);
+bool ng_check_norm(const ng_tensor *x, ng_norm_layer norm);
+
+/* ---- Products (matmul.c, linear.c) ---- */
+
+/* As NumPy's. */
+ng_tensor *ng_matmul(ng_tensor *a, ng_tensor *b);
+
+/* x @ weight + bias. A column-major weight [inputs, outputs] is fastest. An int8 one comes with
+ * scales [outputs, ceil(inputs / NG_QUANT_GROUP)], and has no gradient. */
+typedef struct {
+    ng_tensor *weight, *scales, *bias;
+} ng_layer;
+
+typedef struct {
+    const ng_norm_layer *norm; /* applied to x first */
+    int activation;
+    bool gated;          /* the layer's outputs are [gates, values]; gives act(gates) values */
+    ng_tensor *residual; /* added last; the result then has its type */
+    ng_dtype compute;    /* of the product's inputs, and of the result... */
+    bool exact_result;   /* ...unless this asks for f32 */
+} ng_linear_options;
+
+ng_tensor *ng_linear(ng_tensor *x, ng_layer layer, ng_linear_options options);
+/* Two layers, with the norm and activation on the first and the residual on the second. */
+ng_tensor *ng_mlp(ng_tensor *x, ng_layer hidden, ng_layer out, ng_linear_options options);
+
+/* ---- Attention (attention.c) ---- */
+
+typedef struct {
+    int64_t heads, kv_heads;
+    ng_tensor *turns; /* or NULL */
+    bool qk_norm;
+    float epsilon;
+    /* A cache, or NULLs. There is no gradient with one. */
+    ng_tensor *positions, *keys, *values;
+    int64_t window;
+} ng_attention_options;
+
+/* From [batch, length, (heads + 2 kv_heads) head_size] to [batch, length, heads head_size]. See
+ * NG_OP_ATTENTION. */
+ng_tensor *ng_attention(ng_tensor *qkv, ng_attention_options options);
+
+/* ---- Embeddings (embed.c) ---- */
+
+typedef struct {
+    ng_tensor *table, *scales;     /* [vocab, width]; scales as in ng_layer */
+    ng_tensor *places, *positions; /* or NULL; see NG_OP_EMBED */
+} ng_embedding;
+
+/* Ids out of range are clamped: callers check them where they enter. NULL ids give every row. */
+ng_tensor *ng_embed(ng_embedding embedding, ng_tensor *ids, ng_dtype dtype);
+
+/* ---- Losses (loss.c) ---- */
+
+/* The mean cross-entropy over the targets that are not negative; 0 if there is none. */
+ng_tensor *ng_cross_entropy(ng_tensor *logits, ng_tensor *targets, float smoothing);
+/* The same for the logits x @ layer.weight, in less time and memory. */
+ng_tensor *ng_linear_cross_entropy(ng_tensor *x, ng_layer layer, ng_tensor *targets,
+                                   float smoothing, ng_dtype compute);
+
+/* ---- Dropout (dropout.c) ---- */
+
+/* residual (or NULL) + x with a share `rate` zeroed. seed is i32 [2]. */
+ng_tensor *ng_dropout(ng_tensor *x, float rate, ng_tensor *seed, uint32_t stream,
+                      ng_tensor *residual);
+
+#endif

@@ -1,0 +1,215 @@
+/* Ops and gradients. nanogpt/_core.pyi names the arguments. */
+#include "tensor.h"
+
+#include "../autograd.h"
+
+#define TENSOR(name) ng_py_tensor, &(name)
+#define OPTIONAL(name) ng_py_optional_tensor, &(name)
+
+NG_FUNCTION(allocate) {
+    ng_device *device;
+    ng_dtype dtype;
+    ng_shape shape;
+    NG_PARSE("O&O&O&", ng_py_device, &device, ng_py_dtype, &dtype, ng_py_shape, &shape);
+    NG_RETURN_TENSOR(ng_allocated(device, dtype, shape));
+}
+
+NG_FUNCTION(full) {
+    ng_device *device;
+    ng_dtype dtype;
+    ng_shape shape;
+    float number;
+    NG_PARSE("O&O&O&f", ng_py_device, &device, ng_py_dtype, &dtype, ng_py_shape, &shape, &number);
+    NG_RETURN_TENSOR(ng_full(device, dtype, shape, number));
+}
+
+NG_FUNCTION(to) {
+    ng_tensor *t;
+    ng_device *device;
+    NG_PARSE("O&O&", TENSOR(t), ng_py_device, &device);
+    NG_RETURN_TENSOR(ng_to(t, device));
+}
+
+NG_FUNCTION(copy) {
+    ng_tensor *t;
+    ng_dtype dtype;
+    NG_PARSE("O&O&", TENSOR(t), ng_py_dtype, &dtype);
+    NG_RETURN_TENSOR(ng_copy(t, dtype));
+}
+
+NG_FUNCTION(detach) {
+    ng_tensor *t;
+    NG_PARSE("O&", TENSOR(t));
+    NG_RETURN_TENSOR(ng_detach(t));
+}
+
+#define SHAPE_FUNCTION(name)                                                                       \
+    NG_FUNCTION(name) {                                                                            \
+        ng_tensor *t;                                                                              \
+        ng_shape shape;                                                                            \
+        NG_PARSE("O&O&", TENSOR(t), ng_py_shape, &shape);                                          \
+        NG_RETURN_TENSOR(ng_##name(t, shape));                                                     \
+    }
+SHAPE_FUNCTION(reshape)
+SHAPE_FUNCTION(permute)
+SHAPE_FUNCTION(broadcast)
+
+NG_FUNCTION(slice) {
+    ng_tensor *t;
+    int axis;
+    long long start, count, step;
+    NG_PARSE("O&iLLL", TENSOR(t), &axis, &start, &count, &step);
+    NG_RETURN_TENSOR(ng_slice(t, axis, start, count, step));
+}
+
+NG_FUNCTION(assign) {
+    ng_tensor *target;
+    ng_value value;
+    NG_PARSE("O&O&", TENSOR(target), ng_py_value, &value);
+    NG_RETURN_NONE(ng_assign(target, value));
+}
+
+NG_FUNCTION(map) {
+    ng_formula f = {0};
+    NG_PARSE("O&O&|O&O&O&", ng_py_map_function, &f.function, ng_py_value, &f.a, ng_py_value, &f.b,
+             ng_py_value, &f.c, ng_py_activation, &f.activation);
+    NG_RETURN_TENSOR(ng_map(f));
+}
+
+NG_FUNCTION(reduce) {
+    ng_tensor *t;
+    int function;
+    unsigned axes;
+    float scale;
+    NG_PARSE("O&O&If", TENSOR(t), ng_py_reduce_function, &function, &axes, &scale);
+    NG_RETURN_TENSOR(ng_reduce(t, function, axes, scale));
+}
+
+NG_FUNCTION(matmul) {
+    ng_tensor *a, *b;
+    NG_PARSE("O&O&", TENSOR(a), TENSOR(b));
+    NG_RETURN_TENSOR(ng_matmul(a, b));
+}
+
+static int to_layer(PyObject *object, void *out) {
+    ng_layer *layer = out;
+    return PyArg_Parse(object, "(O&O&O&)", TENSOR(layer->weight), OPTIONAL(layer->scales),
+                       OPTIONAL(layer->bias));
+}
+
+static int to_norm(PyObject *object, void *out) {
+    ng_norm_layer *norm = out;
+    int center;
+    if (!PyArg_Parse(object, "(O&O&pf)", OPTIONAL(norm->gain), OPTIONAL(norm->shift), &center,
+                     &norm->epsilon))
+        return 0;
+    norm->center = center;
+    return 1;
+}
+
+NG_FUNCTION(norm) {
+    ng_tensor *x;
+    ng_norm_layer norm;
+    NG_PARSE("O&O&", TENSOR(x), to_norm, &norm);
+    NG_RETURN_TENSOR(ng_norm(x, norm, x->dtype));
+}
+
+/* One layer, or with a second one an MLP. */
+NG_FUNCTION(layers) {
+    ng_tensor *x;
+    ng_layer first, second = {0};
+    ng_norm_layer norm;
+    ng_linear_options o = {0};
+    PyObject *norm_object;
+    int gated;
+    NG_PARSE("O&OO&pO&O&O&|O&", TENSOR(x), &norm_object, ng_py_activation, &o.activation, &gated,
+             OPTIONAL(o.residual), ng_py_dtype, &o.compute, to_layer, &first, to_layer, &second);
+    if (norm_object != Py_None && !to_norm(norm_object, &norm)) return NULL;
+    o.norm = norm_object == Py_None ? NULL : &norm;
+    o.gated = gated;
+    NG_RETURN_TENSOR(second.weight ? ng_mlp(x, first, second, o) : ng_linear(x, first, o));
+}
+
+NG_FUNCTION(attention) {
+    ng_tensor *qkv;
+    ng_attention_options o = {0};
+    int heads, kv_heads, qk_norm, window = 0;
+    NG_PARSE("O&iiO&pf|O&O&O&i", TENSOR(qkv), &heads, &kv_heads, OPTIONAL(o.turns), &qk_norm,
+             &o.epsilon, TENSOR(o.positions), TENSOR(o.keys), TENSOR(o.values), &window);
+    o.heads = heads;
+    o.kv_heads = kv_heads;
+    o.qk_norm = qk_norm;
+    o.window = window;
+    NG_RETURN_TENSOR(ng_attention(qkv, o));
+}
+
+NG_FUNCTION(embed) {
+    ng_tensor *ids;
+    ng_embedding e = {0};
+    ng_dtype dtype;
+    NG_PARSE("O&O&O&|O&O&O&", OPTIONAL(ids), TENSOR(e.table), ng_py_dtype, &dtype,
+             OPTIONAL(e.scales), OPTIONAL(e.places), OPTIONAL(e.positions));
+    NG_RETURN_TENSOR(ng_embed(e, ids, dtype));
+}
+
+NG_FUNCTION(cross_entropy) {
+    ng_tensor *x, *targets;
+    ng_layer layer = {0};
+    float smoothing;
+    NG_PARSE("O&O&f|O&", TENSOR(x), TENSOR(targets), &smoothing, OPTIONAL(layer.weight));
+    NG_RETURN_TENSOR(layer.weight ? ng_linear_cross_entropy(x, layer, targets, smoothing, x->dtype)
+                                  : ng_cross_entropy(x, targets, smoothing));
+}
+
+NG_FUNCTION(dropout) {
+    ng_tensor *x, *seed, *residual;
+    float rate;
+    unsigned stream;
+    NG_PARSE("O&fO&IO&", TENSOR(x), &rate, TENSOR(seed), &stream, OPTIONAL(residual));
+    NG_RETURN_TENSOR(ng_dropout(x, rate, seed, stream, residual));
+}
+
+NG_FUNCTION(set_grad_enabled) {
+    int enabled;
+    NG_PARSE("p", &enabled);
+    return PyBool_FromLong(ng_set_grad_enabled(enabled));
+}
+
+typedef NG_LIST(ng_tensor *) tensor_list; /* one reference each */
+
+static bool collect(void *context, ng_tensor *leaf, ng_tensor *gradient) {
+    tensor_list *found = context;
+    return NG_PUSH(*found, leaf) && ng_retain(leaf) && NG_PUSH(*found, gradient) &&
+           ng_retain(gradient);
+}
+
+static PyObject *collect_gradients(ng_tensor *root, ng_tensor *seed, tensor_list *found) {
+    NG_RETURN_AFTER(ng_backpropagate(root, seed, collect, found),
+                    ng_py_wrap_all(found->items, found->count));
+}
+
+NG_FUNCTION(gradients) {
+    ng_tensor *root, *seed;
+    NG_PARSE("O&O&", TENSOR(root), TENSOR(seed));
+    tensor_list found = {0};
+    PyObject *result = collect_gradients(root, seed, &found);
+    for (size_t i = 0; i < found.count; i++) ng_release(found.items[i]);
+    free((void *)found.items);
+    return result;
+}
+
+static PyMethodDef functions[] = {
+    NG_ENTRY(allocate),  NG_ENTRY(full),
+    NG_ENTRY(to),        NG_ENTRY(copy),
+    NG_ENTRY(detach),    NG_ENTRY(reshape),
+    NG_ENTRY(permute),   NG_ENTRY(broadcast),
+    NG_ENTRY(slice),     NG_ENTRY(assign),
+    NG_ENTRY(map),       NG_ENTRY(reduce),
+    NG_ENTRY(matmul),    NG_ENTRY(norm),
+    NG_ENTRY(layers),    NG_ENTRY(attention),
+    NG_ENTRY(embed),     NG_ENTRY(cross_entropy),
+    NG_ENTRY(dropout),   NG_ENTRY(set_grad_enabled),
+    NG_ENTRY(gradients), {0},
+};
+
+int ng_py_add_ops(PyObject *module) { return PyModule_AddFunctions(module, functions); }

@@ -1,0 +1,67 @@
+/* Recording and replaying programs. */
+#include "tensor.h"
+
+#include "../program.h"
+
+typedef struct {
+    PyObject ob_base;
+    ng_program *program;
+} program_object;
+
+static ng_program *program_of(PyObject *self) { return ((program_object *)self)->program; }
+
+static void program_dealloc(PyObject *self) {
+    NG_WITHOUT_GIL(ng_program_free(program_of(self)));
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *program_run(PyObject *self, PyObject *args) {
+    int times = 1;
+    NG_PARSE("|i", &times);
+    NG_RETURN_NONE(ng_program_run(program_of(self), times));
+}
+
+static PyObject *program_arena_bytes(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromSize_t(ng_program_arena_bytes(program_of(self)));
+}
+
+static PyTypeObject program_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "nanogpt._core.Program",
+    .tp_basicsize = sizeof(program_object),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = program_dealloc,
+    .tp_methods = (PyMethodDef[]){{"run", program_run, METH_VARARGS, NULL}, {0}},
+    .tp_getset = (PyGetSetDef[]){{.name = "arena_bytes", .get = program_arena_bytes}, {0}},
+};
+
+/* Calls a function with its ops recorded, and returns the program and the function's result. */
+NG_FUNCTION(record) {
+    PyObject *function;
+    NG_PARSE("O", &function);
+    if (!ng_record_begin()) return ng_py_raise();
+    PyObject *result = PyObject_CallNoArgs(function);
+    program_object *self = result ? PyObject_New(program_object, &program_type) : NULL;
+    if (!self) {
+        ng_record_abandon();
+        Py_XDECREF(result);
+        return NULL;
+    }
+    NG_WITHOUT_GIL(self->program = ng_record_end());
+    if (self->program) return Py_BuildValue("NN", self, result);
+    ng_py_raise();
+    Py_DECREF(self);
+    Py_DECREF(result);
+    return NULL;
+}
+
+NG_FUNCTION(is_recording) {
+    NG_PARSE("");
+    return PyBool_FromLong(ng_is_recording());
+}
+
+static PyMethodDef functions[] = {NG_ENTRY(record), NG_ENTRY(is_recording), {0}};
+
+int ng_py_add_programs(PyObject *module) {
+    if (PyModule_AddType(module, &program_type) < 0) return -1;
+    return PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,27 @@
+"""Element types. They are NumPy's, but for bfloat16, which NumPy lacks."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+float32 = np.dtype(np.float32)
+float16 = np.dtype(np.float16)
+bfloat16 = "bfloat16"
+int32 = np.dtype(np.int32)
+
+DType = np.dtype[Any] | str
+BY_NAME: dict[str, DType] = {
+    "float32": float32,
+    "float16": float16,
+    "bfloat16": bfloat16,
+    "int32": int32,
+    "int8": np.dtype(np.int8),
+}
+
+
+def dtype_name(dtype: DTypeLike) -> str:
+    name = dtype if isinstance(dtype, str) and dtype in BY_NAME else np.dtype(dtype).name
+    if name not in BY_NAME:
+        raise TypeError(f"dtype must be float32, float16, bfloat16 or int32, not {name}")
+    return name
