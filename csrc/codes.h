@@ -39,6 +39,9 @@
 #define NG_QUANT_GROUP 64 /* consecutive int8 weights of a row that share a scale */
 #define NG_MAX_HEAD 256   /* largest head size */
 
+/* Workgroups in each row of a grid that is too long for one axis. */
+#define NG_GRID_FOLD 32768
+
 /* A finite fp16 step this many times in a row doubles the loss scale. */
 #define NG_SCALE_GROWTH_STEPS 200
 #define NG_MAX_LOSS_SCALE 16777216.0f

@@ -38,6 +38,12 @@ float max_of(vec4 v) { return max(max(v.x, v.y), max(v.z, v.w)); }
 
 bool is_finite(float x) { return (floatBitsToUint(x) & 0x7F800000u) != 0x7F800000u; }
 bool is_nan(float x) { return (floatBitsToUint(x) & 0x7FFFFFFFu) > 0x7F800000u; }
+// What max() makes of a NaN is undefined.
+vec4 max_or_nan(vec4 a, vec4 b) {
+    const uvec4 INFINITE = uvec4(0x7F800000u);
+    uvec4 size = max(floatBitsToUint(a) & 0x7FFFFFFFu, floatBitsToUint(b) & 0x7FFFFFFFu);
+    return mix(max(a, b), uintBitsToFloat(size), greaterThan(size, INFINITE));
+}
 
 // For T = float and vec4:
 //   T activate(uint kind, T u)          act(u), for an NG_ACT_* kind

@@ -39,7 +39,8 @@ static void add_device(VkPhysicalDevice handle, const ng_vk_settings *settings) 
         return;
     }
     int index = 0;
-    while (index < device_count && !same_card(&devices[index]->physical, &device->physical)) index++;
+    while (index < device_count && !same_card(&devices[index]->physical, &device->physical))
+        index++;
     if (index < device_count && !ng_vk_preferred_driver(&device->physical)) {
         free(device);
         return;

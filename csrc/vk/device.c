@@ -32,23 +32,28 @@ static bool create_handle(ng_vk_device *device) {
     ng_vk_tier tier = device->caps.tier;
     VkPhysicalDeviceFeatures core = {.shaderInt16 = tier >= NG_VK_MATRIX && physical->int16};
     VkPhysicalDevice16BitStorageFeatures storage = {
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES, .storageBuffer16BitAccess = true};
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES,
+        .storageBuffer16BitAccess = true};
     VkPhysicalDeviceSubgroupSizeControlFeatures size_control = {
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES, .computeFullSubgroups = true,
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES,
+        .computeFullSubgroups = true,
         .subgroupSizeControl = sizes->minSubgroupSize != sizes->maxSubgroupSize};
     /* Vulkan 1.3 promises all of these but f16 arithmetic. */
-    VkPhysicalDeviceVulkan12Features version12 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-                                                  .shaderFloat16 = true,
-                                                  .shaderSubgroupExtendedTypes = true,
-                                                  .vulkanMemoryModel = true,
-                                                  .vulkanMemoryModelDeviceScope = true,
-                                                  .bufferDeviceAddress = tier >= NG_VK_MATRIX2};
+    VkPhysicalDeviceVulkan12Features version12 = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
+        .shaderFloat16 = true,
+        .shaderSubgroupExtendedTypes = true,
+        .vulkanMemoryModel = true,
+        .vulkanMemoryModelDeviceScope = true,
+        .bufferDeviceAddress = tier >= NG_VK_MATRIX2};
     VkPhysicalDeviceMaintenance4Features maintenance4 = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_FEATURES, .maintenance4 = true};
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix = {
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = true};
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
+        .cooperativeMatrix = true};
     VkPhysicalDeviceShaderBfloat16FeaturesKHR bf16 = {
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR, .shaderBFloat16Type = true,
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR,
+        .shaderBFloat16Type = true,
         .shaderBFloat16CooperativeMatrix = true};
     VkPhysicalDeviceCooperativeMatrix2FeaturesNV matrix2 = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV,
@@ -79,10 +84,13 @@ static bool create_handle(ng_vk_device *device) {
     const float priority = 1;
     const VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                            .queueFamilyIndex = physical->queue_family,
-                                           .queueCount = 1, .pQueuePriorities = &priority};
+                                           .queueCount = 1,
+                                           .pQueuePriorities = &priority};
     const char *extensions[NG_COUNT(parts)];
-    VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, .queueCreateInfoCount = 1,
-                               .pQueueCreateInfos = &queue, .ppEnabledExtensionNames = extensions,
+    VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                               .queueCreateInfoCount = 1,
+                               .pQueueCreateInfos = &queue,
+                               .ppEnabledExtensionNames = extensions,
                                .pEnabledFeatures = &core};
     for (int i = 0; i < NG_COUNT(parts); i++) {
         if (!parts[i].wanted) continue;

@@ -32,7 +32,8 @@ static bool read_choice(const char *name, const char *const *values, int count, 
         if (strcmp(value, values[*choice]) == 0) return true;
     int length = snprintf(reason, size, "%s is '%.40s', but must be one of:", name, value);
     for (int i = 0; i < count; i++)
-        length += snprintf(reason + length, size - (size_t)length, "%s %s", i ? "," : "", values[i]);
+        length +=
+            snprintf(reason + length, size - (size_t)length, "%s %s", i ? "," : "", values[i]);
     return false;
 }
 
@@ -97,13 +98,16 @@ static VkResult create_instance(bool validate, VkInstance *instance) {
         {VALIDATION_LAYER, "syncval_shader_accesses_heuristic", VK_LAYER_SETTING_TYPE_BOOL32_EXT, 1,
          &on},
     };
-    const VkLayerSettingsCreateInfoEXT layer_settings = {.sType = VK_STRUCTURE_TYPE_LAYER_SETTINGS_CREATE_INFO_EXT,
-                                                         .settingCount = NG_COUNT(checks),
-                                                         .pSettings = checks};
-    const VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "nanogpt",
+    const VkLayerSettingsCreateInfoEXT layer_settings = {
+        .sType = VK_STRUCTURE_TYPE_LAYER_SETTINGS_CREATE_INFO_EXT,
+        .settingCount = NG_COUNT(checks),
+        .pSettings = checks};
+    const VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                           .pEngineName = "nanogpt",
                                            .apiVersion = NG_VK_VERSION(1, 3)};
     const char *extensions[3], *layer = VALIDATION_LAYER;
-    VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, .pApplicationInfo = &application,
+    VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                 .pApplicationInfo = &application,
                                  .ppEnabledLayerNames = &layer,
                                  .ppEnabledExtensionNames = extensions};
 

@@ -13,8 +13,8 @@ typedef struct {
 } matrices;
 
 /* 0, 1, 2 and 3. */
-static const uint16_t BITS[][4] = {
-    [NG_F16] = {0, 0x3C00, 0x4000, 0x4200}, [NG_BF16] = {0, 0x3F80, 0x4000, 0x4040}};
+static const uint16_t BITS[][4] = {[NG_F16] = {0, 0x3C00, 0x4000, 0x4200},
+                                   [NG_BF16] = {0, 0x3F80, 0x4000, 0x4040}};
 
 static uint32_t entry(uint32_t index) {
     NG_MIX(index);
@@ -60,7 +60,8 @@ bool ng_vk_check_matrices(ng_vk_device *device) {
     if (!buffer) return false;
     for (ng_dtype dtype = NG_F16; dtype <= NG_BF16 && caps->matrix[dtype].m; dtype++) {
         matrices data = {0};
-        if (multiply(device, dtype, buffer, &data) && is_right(&data, caps->matrix[dtype])) continue;
+        if (multiply(device, dtype, buffer, &data) && is_right(&data, caps->matrix[dtype]))
+            continue;
         caps->matrix[dtype] = caps->matrix[NG_BF16] = (ng_vk_matrix_shape){0};
         ng_clear_error();
     }

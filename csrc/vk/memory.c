@@ -50,7 +50,8 @@ static VkResult allocate(ng_vk_device *device, ng_vk_memory_use use,
                 continue;
             const VkMemoryAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
                                                .pNext = addressable ? &flags : NULL,
-                                               .allocationSize = needs->size, .memoryTypeIndex = i};
+                                               .allocationSize = needs->size,
+                                               .memoryTypeIndex = i};
             VkResult result = vkAllocateMemory(device->handle, &info, NULL, memory);
             if (result != VK_SUCCESS) *memory = VK_NULL_HANDLE;
             if (result != VK_ERROR_OUT_OF_DEVICE_MEMORY) return result;
@@ -63,7 +64,8 @@ static VkResult create_block(ng_vk_device *device, ng_vk_memory_use use, size_t 
                              ng_vk_block *block) {
     bool addressable = use == NG_VK_DEVICE_MEMORY && device->caps.tier >= NG_VK_MATRIX2;
     const VkBufferCreateInfo info = {
-        .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = bytes,
+        .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+        .size = bytes,
         .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
                  VK_BUFFER_USAGE_TRANSFER_DST_BIT |
                  (addressable ? VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT : 0)};

@@ -64,8 +64,10 @@ static slot *schedule(const ng_plan *plan) {
 
 /* Records slots into a new chunk until it is full. Returns how many it took, or 0 on failure. */
 static size_t record_chunk(ng_vk_device *device, ng_plan *plan, const slot *slots, size_t count) {
-    const VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                              .commandPool = plan->pool, .commandBufferCount = 1};
+    const VkCommandBufferAllocateInfo info = {.sType =
+                                                  VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                              .commandPool = plan->pool,
+                                              .commandBufferCount = 1};
     chunk part = {0};
     if (!ng_vk_check(device, vkAllocateCommandBuffers(device->handle, &info, &part.commands),
                      "record commands") ||

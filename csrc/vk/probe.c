@@ -32,8 +32,7 @@ static bool offers_size_control(const survey *found) {
 }
 
 #define ASK(query, structure, type)                                                                \
-    ((structure).sType = (type),                                 \
-     (structure).pNext = (query).pNext, (query).pNext = &(structure))
+    ((structure).sType = (type), (structure).pNext = (query).pNext, (query).pNext = &(structure))
 
 static void query_properties(ng_vk_physical *physical, survey *found) {
     VkPhysicalDeviceProperties2 query = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
@@ -43,30 +42,41 @@ static void query_properties(ng_vk_physical *physical, survey *found) {
         offers(found, VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME))
         ASK(query, physical->driver, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES);
     if (offers_size_control(found))
-        ASK(query, physical->subgroup_sizes, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES);
+        ASK(query, physical->subgroup_sizes,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES);
     if (found->version >= NG_VK_VERSION(1, 3)) {
-        ASK(query, physical->dot_products, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES);
-        ASK(query, found->float_controls, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES);
+        ASK(query, physical->dot_products,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES);
+        ASK(query, found->float_controls,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES);
     }
     if (offers(found, VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME))
-        ASK(query, found->matrix2_limits, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_PROPERTIES_NV);
+        ASK(query, found->matrix2_limits,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_PROPERTIES_NV);
     if (offers(found, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME))
-        ASK(query, found->nvidia_cores, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
+        ASK(query, found->nvidia_cores,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
     if (offers(found, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME))
-        ASK(query, found->amd_cores, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD);
+        ASK(query, found->amd_cores,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD);
     vkGetPhysicalDeviceProperties2(physical->handle, &query);
 }
 
 static void query_features(ng_vk_physical *physical, survey *found) {
     VkPhysicalDeviceFeatures2 query = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
     ASK(query, found->storage, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES);
-    if (offers_size_control(found)) ASK(query, found->size_control, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES);
+    if (offers_size_control(found))
+        ASK(query, found->size_control,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES);
     if (found->version >= NG_VK_VERSION(1, 3))
-        ASK(query, found->arithmetic, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES);
+        ASK(query, found->arithmetic,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES);
     if (offers(found, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME))
-        ASK(query, found->matrix, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
+        ASK(query, found->matrix,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
     if (offers(found, VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME))
-        ASK(query, found->matrix2, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV);
+        ASK(query, found->matrix2,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV);
     if (offers(found, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME))
         ASK(query, found->bf16, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR);
     vkGetPhysicalDeviceFeatures2(physical->handle, &query);
@@ -160,8 +170,9 @@ static void read_limits(ng_vk_caps *caps, const ng_vk_physical *physical, bool m
     caps->max_invocations =
         NG_MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
     if (caps->tier >= NG_VK_HALF && sizes->minSubgroupSize != sizes->maxSubgroupSize)
-        caps->max_invocations = (uint32_t)NG_MIN(
-            caps->max_invocations, (uint64_t)sizes->maxComputeWorkgroupSubgroups * caps->subgroup_size);
+        caps->max_invocations =
+            (uint32_t)NG_MIN(caps->max_invocations,
+                             (uint64_t)sizes->maxComputeWorkgroupSubgroups * caps->subgroup_size);
     for (int axis = 0; axis < 3; axis++)
         caps->max_groups[axis] = minimum ? 65535 : limits->maxComputeWorkGroupCount[axis];
     caps->shared_bytes = minimum ? 16384 : limits->maxComputeSharedMemorySize;

@@ -11,8 +11,8 @@
 #define SPIN_SECONDS 0.005          /* waking from a blocked wait costs tens of microseconds */
 
 /* Until it has been measured, each kind of device is taken to be among the slowest of its kind. */
-static const double FIRST_SPEED[] = {[NG_DISCRETE] = 1e12, [NG_INTEGRATED] = 1e11,
-                                     [NG_SOFTWARE] = 2e9};
+static const double FIRST_SPEED[] = {
+    [NG_DISCRETE] = 1e12, [NG_INTEGRATED] = 1e11, [NG_SOFTWARE] = 2e9};
 
 double ng_vk_budget(const ng_vk_device *device) { return device->queue.speed * SUBMISSION_SECONDS; }
 
@@ -24,8 +24,10 @@ static VkResult create_batch(const ng_vk_device *device, ng_vk_batch *batch) {
     const VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                           .queueFamilyIndex = device->physical.queue_family};
     VkResult result = vkCreateCommandPool(device->handle, &pool, NULL, &batch->pool);
-    const VkCommandBufferAllocateInfo one = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                             .commandPool = batch->pool, .commandBufferCount = 1};
+    const VkCommandBufferAllocateInfo one = {.sType =
+                                                 VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                             .commandPool = batch->pool,
+                                             .commandBufferCount = 1};
     if (result == VK_SUCCESS)
         result = vkAllocateCommandBuffers(device->handle, &one, &batch->commands);
     if (result == VK_SUCCESS)
@@ -98,7 +100,8 @@ static VkResult wait_for_fence(const ng_vk_device *device, VkFence fence) {
     VkResult result = vkGetFenceStatus(device->handle, fence);
     /* A software device needs the processor itself. */
     if (device->base.kind != NG_SOFTWARE)
-        for (double end = ng_seconds() + SPIN_SECONDS; result == VK_NOT_READY && ng_seconds() < end;)
+        for (double end = ng_seconds() + SPIN_SECONDS;
+             result == VK_NOT_READY && ng_seconds() < end;)
             result = vkGetFenceStatus(device->handle, fence);
     while (result == VK_NOT_READY || result == VK_TIMEOUT)
         result = vkWaitForFences(device->handle, 1, &fence, VK_TRUE, UINT64_MAX);
@@ -230,8 +233,9 @@ static bool profile(ng_vk_device *device, const ng_vk_step *steps, uint32_t coun
         if (!enqueue_step(device, &steps[i], NG_VK_BATCHES + i)) return false;
     if (!ng_vk_finish(device)) return false;
     for (uint32_t i = 0; i < count; i++)
-        if (steps[i].node) ng_profile_add(steps[i].node, steps[i].dispatch.shader, steps[i].first,
-                       read_timer(device, NG_VK_BATCHES + i));
+        if (steps[i].node)
+            ng_profile_add(steps[i].node, steps[i].dispatch.shader, steps[i].first,
+                           read_timer(device, NG_VK_BATCHES + i));
     return true;
 }
 

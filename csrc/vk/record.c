@@ -10,8 +10,7 @@
 #define DISPATCH_COST 1e7
 
 static double node_cost(const ng_vk_device *device, const ng_node *node) {
-    bool on_matrix_units = device->base.kind != NG_SOFTWARE &&
-                           node->operands[0].dtype <= NG_BF16 &&
+    bool on_matrix_units = device->base.kind != NG_SOFTWARE && node->operands[0].dtype <= NG_BF16 &&
                            device->caps.matrix[node->operands[0].dtype].m;
     return ng_node_flops(node) * (on_matrix_units ? MATRIX_FLOP_COST : 1) +
            ng_node_bytes(node) * BYTE_COST;
@@ -22,7 +21,8 @@ static bool add_pieces(ng_vk_step whole, double budget, ng_vk_steps *steps) {
     const uint32_t *groups = whole.dispatch.groups;
     int axis = groups[1] > groups[0];
     if (groups[2] > groups[axis]) axis = 2;
-    uint64_t length = groups[axis], pieces = (uint64_t)fmin(ceil(whole.cost / budget), groups[axis]);
+    uint64_t length = groups[axis],
+             pieces = (uint64_t)fmin(ceil(whole.cost / budget), groups[axis]);
     pieces = NG_MAX(pieces, 1);
     for (uint64_t i = 0; i < pieces; i++) {
         ng_vk_step piece = whole;
@@ -77,7 +77,8 @@ bool ng_vk_create_descriptor_pool(ng_vk_device *device, size_t steps, VkDescript
     const VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
                                        (uint32_t)steps * NG_VK_MAX_BINDINGS};
     const VkDescriptorPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
-                                             .maxSets = (uint32_t)steps, .poolSizeCount = 1,
+                                             .maxSets = (uint32_t)steps,
+                                             .poolSizeCount = 1,
                                              .pPoolSizes = &size};
     return ng_vk_check(device, vkCreateDescriptorPool(device->handle, &info, NULL, pool),
                        "make descriptors");
@@ -86,9 +87,10 @@ bool ng_vk_create_descriptor_pool(ng_vk_device *device, size_t steps, VkDescript
 /* A wider barrier makes the device flush and invalidate more caches. */
 void ng_vk_barrier(VkCommandBuffer commands, ng_vk_barrier_kind kind) {
     VkPipelineStageFlags from = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, to = from;
-    VkMemoryBarrier barrier = {
-        .sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER, .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
-        .dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
+    VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                               .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
+                               .dstAccessMask =
+                                   VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
     if (kind == NG_VK_BETWEEN_ANY) {
         to = from |= VK_PIPELINE_STAGE_TRANSFER_BIT;
         barrier.srcAccessMask |= VK_ACCESS_TRANSFER_WRITE_BIT;
@@ -103,7 +105,8 @@ void ng_vk_barrier(VkCommandBuffer commands, ng_vk_barrier_kind kind) {
 
 bool ng_vk_begin_commands(ng_vk_device *device, VkCommandBufferUsageFlags usage,
                           VkCommandBuffer commands) {
-    const VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, .flags = usage};
+    const VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                           .flags = usage};
     return ng_vk_check(device, vkBeginCommandBuffer(commands, &info), "record commands");
 }
 
@@ -116,7 +119,8 @@ static void bind_operands(ng_vk_device *device, const ng_operand *operands, VkDe
         if (operands[i].buffer) range = range_of(&operands[i]);
         buffers[i] = (VkDescriptorBufferInfo){range.buffer, range.begin, range.end - range.begin};
     }
-    const VkWriteDescriptorSet write = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, .dstSet = set,
+    const VkWriteDescriptorSet write = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                                        .dstSet = set,
                                         .descriptorCount = NG_VK_MAX_BINDINGS,
                                         .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
                                         .pBufferInfo = buffers};
@@ -125,8 +129,10 @@ static void bind_operands(ng_vk_device *device, const ng_operand *operands, VkDe
 
 bool ng_vk_record_step(ng_vk_device *device, VkCommandBuffer commands, VkDescriptorPool pool,
                        const ng_vk_step *step) {
-    const VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
-                                              .descriptorPool = pool, .descriptorSetCount = 1,
+    const VkDescriptorSetAllocateInfo info = {.sType =
+                                                  VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
+                                              .descriptorPool = pool,
+                                              .descriptorSetCount = 1,
                                               .pSetLayouts = &device->set_layout};
     VkDescriptorSet set;
     if (!ng_vk_check(device, vkAllocateDescriptorSets(device->handle, &info, &set), "bind buffers"))

@@ -14,7 +14,7 @@
 #define NG_VK_BATCHES 16             /* submissions in flight */
 #define NG_VK_BATCH_STEPS 64         /* eager dispatches in one submission */
 #define NG_VK_BATCH_STAGING 0x80000u /* bytes of small transfers in one submission */
-#define NG_VK_MAX_PRERECORDED 256 /* command buffers in one submission */
+#define NG_VK_MAX_PRERECORDED 256    /* command buffers in one submission */
 
 typedef struct ng_vk_device ng_vk_device;
 
@@ -219,7 +219,7 @@ struct ng_vk_device {
     size_t arena_bytes;
     ng_vk_block placeholder; /* what absent operands are bound to */
     size_t placeholder_turn;
-    ng_vk_block slices[NG_VK_SLICES]; /* staging for large transfers, made on first use */
+    ng_vk_block slices[NG_VK_SLICES];   /* staging for large transfers, made on first use */
     uint64_t slice_users[NG_VK_SLICES]; /* how many batches must finish before each is free */
 
     VkDescriptorSetLayout set_layout;

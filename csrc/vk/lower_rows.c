@@ -1,0 +1,140 @@
+/* Ops that reduce along an axis: reduce itself, norms, cross-entropy and sampling. */
+#include "lower_chunks.h"
+
+#define MOST_HELD 8 /* chunks of a row that one invocation keeps in registers */
+
+/* One dispatch of reduce.comp, which leaves `parts` results for each output. */
+static bool reduce_in_parts(ng_vk_lowering *lowering, const ng_vk_reduction *r, int64_t parts) {
+    const ng_reduce_params *p = &r->params;
+    bool along = p->inner == 1 && !r->moments.buffer;
+    int64_t part_steps = ng_ceil_div(along ? ng_vk_chunks(p->n) : p->n, parts);
+    int64_t chunks = ng_vk_chunks(p->inner);
+    uint32_t threads = ng_vk_threads(lowering->caps, 256);
+    /* Neighbouring invocations should read at least a cache line between them. */
+    uint32_t widest = threads / ng_vk_power_of_two(chunks, 1, 16);
+    uint32_t span = ng_vk_power_of_two(ng_ceil_div(part_steps, 4), 1, widest);
+    bool aligned = along ? p->n % 4 == 0 || p->outer == 1 : p->inner % 4 == 0;
+    ng_vk_dispatch dispatch = {
+        .shader = NG_VK_VARIANT(lowering->caps, "reduce"),
+        .constants = {threads, aligned, span, along, p->function, ng_vk_present(r->moments),
+                      ng_vk_type(r->x), ng_vk_type(r->y)},
+        .push = {p->outer, p->n, p->inner, parts, part_steps, ng_vk_float_bits(p->scale)},
+        .bindings = {ng_vk_reading(r->x), r->out, r->y, ng_vk_reading(r->moments)}};
+    return ng_vk_chunked(lowering, &dispatch,
+                         ng_ceil_div(p->outer * parts * chunks, threads / span));
+}
+
+/* With few outputs and a long axis, a first pass over parts of it keeps the device busy. */
+bool ng_vk_reduce(ng_vk_lowering *lowering, const ng_vk_reduction *reduction) {
+    const ng_reduce_params *p = &reduction->params;
+    int64_t columns = NG_MIN(p->inner, 64), groups = p->outer * ng_ceil_div(p->inner, columns);
+    int64_t parts =
+        NG_MIN(8 * (int64_t)lowering->caps->compute_units / groups, p->n * columns / 8192);
+    if (parts < 4) return reduce_in_parts(lowering, reduction, 1);
+
+    ng_vk_reduction first = *reduction;
+    first.params.scale = 1;
+    first.out = ng_vk_scratch(lowering, NG_F32, p->outer * parts * p->inner);
+    ng_vk_reduction second = {*p, .x = first.out, .out = reduction->out};
+    second.params.n = parts;
+    return reduce_in_parts(lowering, &first, parts) && reduce_in_parts(lowering, &second, 1);
+}
+
+bool ng_vk_lower_reduce(ng_vk_lowering *lowering) {
+    const ng_node *node = lowering->node;
+    return ng_vk_reduce(lowering, &(ng_vk_reduction){node->reduce, .x = node->operands[NG_REDUCE_X],
+                                                     .out = node->operands[NG_REDUCE_OUT]});
+}
+
+/* How spirv/rows.glsl shares out rows: a subgroup for each short one, else a workgroup. */
+typedef struct {
+    uint32_t threads, team;
+    int64_t lane_chunks;
+} row_teams;
+
+static row_teams teams_for(const ng_vk_caps *caps, int64_t width) {
+    int64_t chunks = ng_vk_chunks(width);
+    uint32_t lanes = caps->tier >= NG_VK_HALF ? caps->subgroup_size : 32;
+    row_teams teams = {ng_vk_threads(caps, 128), lanes, 0};
+    if (chunks > (int64_t)lanes * MOST_HELD)
+        teams.threads = teams.team = ng_vk_threads(caps, ng_ceil_div(chunks, 4));
+    teams.lane_chunks = ng_ceil_div(chunks, teams.team);
+    return teams;
+}
+
+static bool by_rows(ng_vk_lowering *lowering, ng_vk_dispatch *dispatch, row_teams teams,
+                    int64_t rows) {
+    dispatch->constants[0] = teams.threads;
+    dispatch->constants[2] = teams.team;
+    dispatch->full_subgroups = true;
+    return ng_vk_chunked(lowering, dispatch, ng_ceil_div(rows, teams.threads / teams.team));
+}
+
+/* Binding 2 is the shift or the residual. The last two are for the gradient alone. */
+static bool norm_pass(ng_vk_lowering *lowering, const char *shader, const ng_operand b[6]) {
+    const ng_norm_params *p = &lowering->node->norm;
+    row_teams teams = teams_for(lowering->caps, p->width);
+    uint32_t held = teams.lane_chunks <= MOST_HELD ? (uint32_t)teams.lane_chunks : 0;
+    ng_vk_dispatch dispatch = {.shader = shader,
+                               .constants = {0, p->width % 4 == 0, 0, held, p->center,
+                                             ng_vk_present(b[1]), ng_vk_present(b[2]),
+                                             ng_vk_type(b[0]), ng_vk_type(b[2]), ng_vk_type(b[3]),
+                                             ng_vk_type(b[4]), ng_vk_present(b[5])},
+                               .push = {p->rows, p->width, ng_vk_float_bits(p->epsilon)},
+                               .bindings = {b[0], b[1], b[2], b[3], b[4], b[5]}};
+    return by_rows(lowering, &dispatch, teams, p->rows);
+}
+
+bool ng_vk_lower_norm(ng_vk_lowering *lowering) {
+    const ng_operand *o = lowering->node->operands;
+    const ng_operand bindings[6] = {o[NG_NORM_X], o[NG_NORM_GAIN], o[NG_NORM_SHIFT],
+                                    o[NG_NORM_OUT]};
+    return norm_pass(lowering, NG_VK_VARIANT(lowering->caps, "norm"), bindings);
+}
+
+/* The sums over rows are passes of their own, which nothing waits for until the optimiser. */
+bool ng_vk_lower_norm_grad(ng_vk_lowering *lowering) {
+    const ng_norm_params *p = &lowering->node->norm;
+    const ng_operand *o = lowering->node->operands;
+    ng_operand x = o[NG_NORM_GRAD_X], dy = o[NG_NORM_GRAD_DY], moments = {0};
+    if (o[NG_NORM_GRAD_DGAIN].buffer) moments = ng_vk_scratch(lowering, NG_F32, 2 * p->rows);
+    const ng_operand bindings[6] = {
+        x, o[NG_NORM_GRAD_GAIN], o[NG_NORM_GRAD_RESIDUAL], o[NG_NORM_GRAD_DX], dy, moments};
+    const ng_reduce_params over_rows = {NG_REDUCE_SUM, 1, p->rows, p->width, 1};
+    const ng_vk_reduction dgain = {over_rows, dy, o[NG_NORM_GRAD_DGAIN], x, moments};
+    const ng_vk_reduction dshift = {over_rows, .x = dy, .out = o[NG_NORM_GRAD_DSHIFT]};
+    return norm_pass(lowering, NG_VK_VARIANT(lowering->caps, "norm_grad"), bindings) &&
+           (!dgain.out.buffer || ng_vk_reduce(lowering, &dgain)) &&
+           (!dshift.out.buffer || ng_vk_reduce(lowering, &dshift));
+}
+
+bool ng_vk_lower_xent(ng_vk_lowering *lowering) {
+    const ng_xent_params *p = &lowering->node->xent;
+    const ng_operand *o = lowering->node->operands;
+    ng_operand logits = o[NG_XENT_LOGITS], grad = o[NG_XENT_GRAD];
+    row_teams teams = teams_for(lowering->caps, p->vocab);
+    ng_vk_dispatch dispatch = {.shader = NG_VK_VARIANT(lowering->caps, "xent"),
+                               .constants = {0, p->ld % 4 == 0, 0, NG_MIN(teams.lane_chunks, 4),
+                                             ng_vk_present(grad), p->smoothing != 0,
+                                             ng_vk_type(logits), ng_vk_type(grad)},
+                               .push = {p->rows, p->vocab, p->ld, ng_vk_float_bits(p->smoothing),
+                                        ng_vk_float_bits(p->grad_scale)},
+                               .bindings = {logits, o[NG_XENT_TARGETS], o[NG_XENT_LOSSES], grad}};
+    return by_rows(lowering, &dispatch, teams, p->rows);
+}
+
+bool ng_vk_lower_sample(ng_vk_lowering *lowering) {
+    const ng_sample_params *p = &lowering->node->sample;
+    const ng_operand *o = lowering->node->operands;
+    int64_t chunks = ng_vk_chunks(p->vocab);
+    uint32_t threads = ng_vk_threads(lowering->caps, chunks);
+    ng_vk_dispatch dispatch = {.shader = NG_VK_VARIANT(lowering->caps, "sample"),
+                               .constants = {threads, p->vocab % 4 == 0 || p->batch == 1,
+                                             NG_MIN(ng_ceil_div(chunks, threads), 4)},
+                               .push = {p->batch, p->vocab, p->history_size},
+                               .bindings = {o[NG_SAMPLE_LOGITS], o[NG_SAMPLE_SAMPLERS],
+                                            o[NG_SAMPLE_SEEN], o[NG_SAMPLE_POSITIONS],
+                                            o[NG_SAMPLE_TOKENS], o[NG_SAMPLE_HISTORY]},
+                               .full_subgroups = true};
+    return ng_vk_chunked(lowering, &dispatch, p->batch);
+}
