@@ -6,6 +6,7 @@
 #include "heads.h"
 
 #define FEW_TOKENS 4
+#define ROWS_AHEAD 32
 
 static bool has_cache(const ng_node *node) { return node->operands[NG_ATTENTION_KEYS].buffer; }
 static bool is_decoding(const ng_node *node) {
@@ -72,73 +73,102 @@ static void store_tokens(const void *context, int64_t begin, int64_t end, ng_wor
     }
 }
 
+/* Successive rows of the cache, and the rows that will be read after them. */
+typedef struct {
+    const float *rows, *next;
+    int64_t count, size;
+} run;
+
+/* What to prefetch while reading row j. */
+INLINE const float *row_ahead(run r, int64_t j) {
+    int64_t ahead = j + NG_MIN(ROWS_AHEAD, r.count);
+    return ahead < r.count ? r.rows + ahead * r.size : r.next + (ahead - r.count) * r.size;
+}
+
 /* scores[j] = query . keys[j] */
-static void score_query(float *scores, const float *query, const float *keys, int64_t count,
-                        int64_t size) {
-    for (int64_t first = 0; first < count; first += LANES) {
-        vec sums[LANES] = {0};
-        int64_t last = count - first - 1;
-        const float *rows = keys + first * size;
-        for (int64_t i = 0; i < size; i += LANES) {
-            vec q = vec_load(query + i);
-            UNROLL for (int j = 0; j < LANES; j++) sums[j] +=
-                q * vec_load_some(rows + NG_MIN(j, last) * size + i, size - i);
+static void score_query(float *scores, const float *query, run keys) {
+    for (int64_t first = 0; first < keys.count; first += LANES) {
+        vec sums[LANES];
+        for (int64_t j = first; j < NG_MIN(first + LANES, keys.count); j++) {
+            const float *key = keys.rows + j * keys.size, *ahead = row_ahead(keys, j);
+            vec parts[CHAINS] = {0};
+            FOR_CHAINS(keys.size, {
+                if (chain * sizeof(vec) % CACHE_LINE == 0) __builtin_prefetch(ahead + i);
+                parts[chain] += vec_load(query + i) * vec_load_some(key + i, left);
+            });
+            sums[j - first] = (parts[0] + parts[1]) + (parts[2] + parts[3]);
         }
-        vec_store_some(scores + first, vec_sums(sums), count - first);
+        vec_store_some(scores + first, vec_sums(sums), keys.count - first);
     }
 }
 
-/* out (padded) += the sum of weights[j] values[j] */
-static void mix_values(float *out, const float *weights, const float *values, int64_t count,
-                       int64_t size) {
-    int64_t i = 0;
-    for (; i + CHAINS * LANES <= size; i += CHAINS * LANES) {
-        vec sums[CHAINS];
-        UNROLL for (int c = 0; c < CHAINS; c++) sums[c] = vec_load(out + i + c * LANES);
-        for (int64_t j = 0; j < count; j++) {
-            UNROLL for (int c = 0; c < CHAINS; c++) sums[c] +=
-                weights[j] * vec_load(values + j * size + i + c * LANES);
+INLINE void mix_vectors(int vectors, float *out, const float *weights, run values, int64_t first,
+                        int64_t left) {
+    vec sums[2 * CHAINS];
+    UNROLL for (int v = 0; v < vectors; v++) sums[v] = vec_load(out + first + v * LANES);
+    for (int64_t j = 0; j < values.count; j++) {
+        const float *value = values.rows + j * values.size + first,
+                    *ahead = row_ahead(values, j) + first;
+        UNROLL for (int v = 0; v < vectors; v++) {
+            if (v * sizeof(vec) % CACHE_LINE == 0) __builtin_prefetch(ahead + v * LANES);
+            sums[v] += weights[j] * vec_load_some(value + v * LANES, left);
         }
-        UNROLL for (int c = 0; c < CHAINS; c++) vec_store(out + i + c * LANES, sums[c]);
     }
-    for (; i < size; i += LANES) {
-        vec sum = vec_load(out + i);
-        for (int64_t j = 0; j < count; j++)
-            sum += weights[j] * vec_load_some(values + j * size + i, size - i);
-        vec_store(out + i, sum);
-    }
+    UNROLL for (int v = 0; v < vectors; v++) vec_store(out + first + v * LANES, sums[v]);
+}
+
+/* out (padded) += the sum of weights[j] values[j] */
+static void mix_values(float *out, const float *weights, run values) {
+    int64_t i = 0;
+    for (; i + 8 * LANES <= values.size; i += 8 * LANES)
+        mix_vectors(8, out, weights, values, i, LANES);
+    for (; i + 4 * LANES <= values.size; i += 4 * LANES)
+        mix_vectors(4, out, weights, values, i, LANES);
+    for (; i < values.size; i += LANES) mix_vectors(1, out, weights, values, i, values.size - i);
+}
+
+/* Attends over `count` positions of a ring, from `slot` on and perhaps around its end. Returns lse.
+ */
+static float attend_ring(float *out, const ng_attention_params *p, const float *query,
+                         const float *keys, const float *values, int64_t slot, int64_t count,
+                         float *scores) {
+    const int64_t size = p->head_size, at = slot * size,
+                  before_end = NG_MIN(count, p->capacity - slot);
+    const float *next_head = keys + p->capacity * size + at;
+    score_query(scores, query, (run){keys + at, values + at, before_end, size});
+    score_query(scores + before_end, query, (run){keys, values, count - before_end, size});
+    float top = row_max(scores, count), total = row_exp(scores, scores, count, top, 1);
+
+    _Alignas(CACHE_LINE) float mixed[NG_MAX_HEAD];
+    memset(mixed, 0, padded_head(p) * sizeof(float));
+    mix_values(mixed, scores, (run){values + at, next_head, before_end, size});
+    mix_values(mixed, scores + before_end, (run){values, next_head, count - before_end, size});
+    row_scale(out, mixed, size, 1 / total, 0);
+    return top + logf(total);
 }
 
 /* An item is a query, numbered as in lse. */
 static void decode_queries(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
     const ng_node *node = context;
     const ng_attention_params *p = &node->attention;
-    const int64_t size = p->head_size;
-    const float *qkv = operand(node, NG_ATTENTION_QKV);
+    const float *qkv = operand(node, NG_ATTENTION_QKV), *rotation = NULL;
     float *out = operand(node, NG_ATTENTION_OUT), *lse = operand(node, NG_ATTENTION_LSE);
     float *scores = task_memory(node, worker, task_floats(node));
-    _Alignas(CACHE_LINE) float table[2 * NG_MAX_HEAD], query[NG_MAX_HEAD], mixed[NG_MAX_HEAD];
-    for (int64_t item = begin; item < end; item++) {
+    _Alignas(CACHE_LINE) float table[2 * NG_MAX_HEAD], query[NG_MAX_HEAD];
+    for (int64_t item = begin, rotated = -1; item < end; item++) {
         int64_t t = item % p->length, head = item / p->length % p->heads;
         int64_t sequence = item / p->length / p->heads, kv_head = head / (p->heads / p->kv_heads);
-        int64_t position = first_position(node, sequence) + t;
-        prepare_rows(query, NULL, p, qkv + head_start(p, sequence, head) + t * token_floats(p), 1,
-                     rotation_at(table, node, position), score_scale(p));
-
-        /* The window is one run of slots, or two if it wraps around the ring. */
-        int64_t count = keys_before(p, position) + 1, slot = (position + 1 - count) % p->capacity;
-        int64_t run = NG_MIN(count, p->capacity - slot);
-        const float *keys = cache_of(node, NG_ATTENTION_KEYS, sequence, kv_head);
-        const float *values = cache_of(node, NG_ATTENTION_VALUES, sequence, kv_head);
-        score_query(scores, query, keys + slot * size, run, size);
-        score_query(scores + run, query, keys, count - run, size);
-        float top = row_max(scores, count), total = row_exp(scores, scores, count, top, 1);
-        memset(mixed, 0, padded_head(p) * sizeof(float));
-        mix_values(mixed, scores, values + slot * size, run, size);
-        mix_values(mixed, scores + run, values, count - run, size);
-        row_scale(out + ((sequence * p->length + t) * p->heads + head) * size, mixed, size,
-                  1 / total, 0);
-        if (lse) lse[item] = top + logf(total);
+        int64_t position = first_position(node, sequence) + t, token = sequence * p->length + t;
+        if (position != rotated) rotation = rotation_at(table, node, position);
+        rotated = position;
+        prepare_rows(query, NULL, p, qkv + token * token_floats(p) + head * p->head_size, 1,
+                     rotation, score_scale(p));
+        int64_t past = keys_before(p, position);
+        float log_total = attend_ring(out + (token * p->heads + head) * p->head_size, p, query,
+                                      cache_of(node, NG_ATTENTION_KEYS, sequence, kv_head),
+                                      cache_of(node, NG_ATTENTION_VALUES, sequence, kv_head),
+                                      (position - past) % p->capacity, past + 1, scores);
+        if (lse) lse[item] = log_total;
     }
 }
 
