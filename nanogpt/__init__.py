@@ -12,8 +12,12 @@ from .errors import (
     Error,
     FormatError,
     OutOfMemoryError,
+    QueueFullError,
     UnknownCharacterWarning,
 )
+from .generation import Beam, Chat, Generation, Generator, Request, Token
+from .history import History
+from .model import GPT, load
 from .ops import (
     broadcast_to,
     exp,
@@ -34,20 +38,31 @@ from .ops import (
 from .profiler import profile
 from .tensor import Tensor, asarray
 from .tokenizers import BPETokenizer, CharTokenizer, HubTokenizer, Tokenizer
+from .training import Trainer, train
 
 __all__ = [
+    "GPT",
     "BPETokenizer",
+    "Beam",
     "CharTokenizer",
+    "Chat",
     "Device",
     "DeviceError",
     "DivergedError",
     "Error",
     "FormatError",
     "GPTConfig",
+    "Generation",
+    "Generator",
+    "History",
     "HubTokenizer",
     "OutOfMemoryError",
+    "QueueFullError",
+    "Request",
     "Tensor",
+    "Token",
     "Tokenizer",
+    "Trainer",
     "UnknownCharacterWarning",
     "asarray",
     "bfloat16",
@@ -60,6 +75,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "int32",
+    "load",
     "log",
     "matmul",
     "max",
@@ -74,5 +90,6 @@ __all__ = [
     "sqrt",
     "sum",
     "synchronize",
+    "train",
     "zeros",
 ]

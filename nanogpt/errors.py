@@ -21,6 +21,10 @@ class OutOfMemoryError(Error, MemoryError):
     """The work does not fit in the memory of the host or the device."""
 
 
+class QueueFullError(Error):
+    """Too many requests are waiting for a Generator."""
+
+
 class DivergedError(Error):
     """The model's numbers are no longer finite."""
 

@@ -24,7 +24,7 @@ def checked_ids(
             if not (IGNORED if targets else 0) <= extreme < vocab_size:
                 also = f", or {IGNORED} to be ignored" if targets else ""
                 raise ValueError(f"{what} {extreme} is not from 0 to {vocab_size - 1}{also}")
-    return np.require(array, np.int32, "CA")
+    return np.require(array, np.int32, ["C", "A"])
 
 
 def ids_on(device: str, ids: ArrayLike | Tensor, vocab_size: int, targets: bool = False) -> Tensor:

@@ -12,7 +12,7 @@ from . import _core
 
 
 class KernelTotals(NamedTuple):
-    """All calls of one kernel at one shape. `flops` and `bytes` are what the work needs at least."""
+    """All calls of one kernel at one shape. `flops` and `bytes` are the least the work needs."""
 
     kernel: str
     shape: str

@@ -14,6 +14,8 @@ ng_tensor *ng_permute(ng_tensor *t, ng_shape axes);
 ng_tensor *ng_transpose(ng_tensor *t);
 ng_tensor *ng_slice(ng_tensor *t, int axis, int64_t start, int64_t count, int64_t step);
 ng_tensor *ng_broadcast(ng_tensor *t, ng_shape shape);
+/* The same bits as another type of their size. No gradient. */
+ng_tensor *ng_reinterpret(ng_tensor *t, ng_dtype dtype);
 bool ng_broadcast_shapes(ng_shape a, ng_shape b, ng_shape *out);
 /* Uninitialised, with t's shape; column-major if t is a column-major matrix, else row-major. */
 ng_tensor *ng_empty_like(const ng_tensor *t, ng_dtype dtype);

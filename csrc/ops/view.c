@@ -143,6 +143,15 @@ ng_tensor *ng_broadcast(ng_tensor *t, ng_shape shape) {
                      (ng_origin){.backward = broadcast_backward, .inputs = {t}});
 }
 
+ng_tensor *ng_reinterpret(ng_tensor *t, ng_dtype dtype) {
+    if (t && ng_dtype_size(t->dtype) != ng_dtype_size(dtype))
+        ng_fail(NG_TYPE_ERROR, "cannot read %s as %s", ng_dtype_name(t->dtype),
+                ng_dtype_name(dtype));
+    ng_tensor *view = ng_detach(t);
+    if (view) view->dtype = dtype;
+    return view;
+}
+
 bool ng_is_column_major(const ng_tensor *t) {
     return t->shape.ndim == 2 && (t->shape.dims[0] == 1 || t->strides[0] == 1) &&
            (t->shape.dims[1] == 1 || t->strides[1] == t->shape.dims[0]);

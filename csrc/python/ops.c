@@ -43,6 +43,13 @@ NG_FUNCTION(detach) {
     NG_RETURN_TENSOR(ng_detach(t));
 }
 
+NG_FUNCTION(reinterpret) {
+    ng_tensor *t;
+    ng_dtype dtype;
+    NG_PARSE("O&O&", TENSOR(t), ng_py_dtype, &dtype);
+    NG_RETURN_TENSOR(ng_reinterpret(t, dtype));
+}
+
 #define SHAPE_FUNCTION(name)                                                                       \
     NG_FUNCTION(name) {                                                                            \
         ng_tensor *t;                                                                              \
@@ -199,17 +206,29 @@ NG_FUNCTION(gradients) {
 }
 
 static PyMethodDef functions[] = {
-    NG_ENTRY(allocate),  NG_ENTRY(full),
-    NG_ENTRY(to),        NG_ENTRY(copy),
-    NG_ENTRY(detach),    NG_ENTRY(reshape),
-    NG_ENTRY(permute),   NG_ENTRY(broadcast),
-    NG_ENTRY(slice),     NG_ENTRY(assign),
-    NG_ENTRY(map),       NG_ENTRY(reduce),
-    NG_ENTRY(matmul),    NG_ENTRY(norm),
-    NG_ENTRY(layers),    NG_ENTRY(attention),
-    NG_ENTRY(embed),     NG_ENTRY(cross_entropy),
-    NG_ENTRY(dropout),   NG_ENTRY(set_grad_enabled),
-    NG_ENTRY(gradients), {0},
+    NG_ENTRY(allocate),
+    NG_ENTRY(full),
+    NG_ENTRY(to),
+    NG_ENTRY(copy),
+    NG_ENTRY(detach),
+    NG_ENTRY(reinterpret),
+    NG_ENTRY(reshape),
+    NG_ENTRY(permute),
+    NG_ENTRY(broadcast),
+    NG_ENTRY(slice),
+    NG_ENTRY(assign),
+    NG_ENTRY(map),
+    NG_ENTRY(reduce),
+    NG_ENTRY(matmul),
+    NG_ENTRY(norm),
+    NG_ENTRY(layers),
+    NG_ENTRY(attention),
+    NG_ENTRY(embed),
+    NG_ENTRY(cross_entropy),
+    NG_ENTRY(dropout),
+    NG_ENTRY(set_grad_enabled),
+    NG_ENTRY(gradients),
+    {0},
 };
 
 int ng_py_add_ops(PyObject *module) { return PyModule_AddFunctions(module, functions); }

@@ -1,0 +1,157 @@
+"""A KV cache for some streams of tokens, with the programs that fill it and decode from it."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core, ops
+from ..model import GPT
+from ..model.network import Network
+from ..tensor import Tensor
+from .options import SAMPLER
+
+HISTORY = 256  # the most tokens drawn before the host looks
+LONGEST_CHUNK = 512  # of one stream's prompt in one pass
+CHUNK_ROWS = 4096  # of all streams together
+MAX_PROGRAMS = 12
+_T = TypeVar("_T")
+
+
+def window_for(model: GPT, streams: int, tokens: int) -> int:
+    """A cache size for so many tokens. Sizes are few, so that sessions can be used again."""
+    size = 1 << (max(tokens, 1024 // streams, 64) - 1).bit_length()
+    return min(size, model.config.block_size)
+
+
+def _padded_length(length: int) -> int:
+    """At most an eighth more, so that prompts of about one length share a program."""
+    step = max(8, 1 << max(length.bit_length() - 4, 0))
+    return length + -length % step
+
+
+class Session:
+    """Each stream has a *pending* token: the one that the next step feeds at its position.
+
+    The cache is a ring with room for a chunk beyond the window. So a pass can be padded, or skip a
+    stream: what it writes ahead of a stream's position is overwritten before anything reads it.
+    """
+
+    def __init__(self, model: GPT, tensors: dict[str, Tensor], streams: int, window: int) -> None:
+        self.config, self.device = model.config, model.device
+        self.tensors, self.streams, self.window = tensors, streams, window
+        self.seconds_per_step = 1.0
+        self._dtypes = model._dtypes
+        self._chunk = min(window, LONGEST_CHUNK, max(CHUNK_ROWS // streams, 8))
+        self.capacity = window + self._chunk
+        shape = streams, self.config.kv_heads, self.capacity, self.config.head_size
+        self.cache = {
+            f"block_{i}_{part}": ops.zeros(shape, dtype=self._dtypes.cache, device=self.device)
+            for i in range(self.config.n_layer)
+            for part in ("keys", "values")
+        }
+        self.pending = self._integers(streams, 1)
+        self.positions = self._integers(streams)
+        self._samplers = self._integers(streams, SAMPLER.itemsize // 4)
+        self._seen = self._integers(streams, -(-self.config.vocab_size // 32))
+        self._history = self._integers(streams, HISTORY)
+        self._drawn = 0
+        self._programs: dict[Hashable, tuple[_core.Program, Any]] = {}
+        self._prompts: dict[tuple[int, int], Tensor] = {}
+
+    def _integers(self, *shape: int) -> Tensor:
+        return ops.zeros(shape, dtype="int32", device=self.device)
+
+    def network(self, streams: int | None = None) -> Network:
+        """The model with this cache, or with its first few streams."""
+        state = {name: t[:streams] for name, t in self.cache.items()}
+        tensors = self.tensors | state | {"positions": self.positions[:streams]}
+        return Network(self.config, tensors, self._dtypes.products, window=self.window)
+
+    def run(self, key: Hashable, function: Callable[[], _T], times: int = 1) -> _T:
+        """Replays `function`, which is recorded the first time. Its results are overwritten."""
+        recorded = self._programs.pop(key, None) or _core.record(function)
+        self._programs[key] = recorded
+        if len(self._programs) > MAX_PROGRAMS:
+            del self._programs[next(iter(self._programs))]
+        recorded[0].run(times)
+        result: _T = recorded[1]
+        return result
+
+    def feed(self, prompts: Sequence[Sequence[int]], positions: Sequence[int]) -> None:
+        """Puts tokens into the cache of the first few streams, from the given positions on."""
+        at = np.zeros(self.streams, np.int32)
+        longest = max(map(len, prompts))
+        for done in range(0, longest, self._chunk):
+            length = min(_padded_length(longest - done), self._chunk)
+            ids = np.zeros((len(prompts), length), np.int32)
+            for i, prompt in enumerate(prompts):
+                part = prompt[done : done + length]
+                ids[i, : len(part)] = part
+                at[i] = positions[i] + min(done, len(prompt))
+            _core.write(self.positions, at)
+            self._feed_chunk(ids)
+
+    def _feed_chunk(self, ids: NDArray[np.int32]) -> None:
+        streams, length = ids.shape
+        if (streams, length) not in self._prompts:
+            self._prompts[streams, length] = self._integers(streams, length)
+        prompt = self._prompts[streams, length]
+
+        def fill_cache() -> None:
+            self.network(streams).blocks(prompt)
+
+        _core.write(prompt, ids)
+        self.run(("prompt", streams, length), fill_cache)
+
+    def set_pending(self, tokens: Sequence[int], positions: Sequence[int]) -> None:
+        _core.write(self.pending, np.array(tokens, np.int32))
+        _core.write(self.positions, np.array(positions, np.int32))
+
+    def set_samplers(self, samplers: list[tuple[Any, ...]], seen: Sequence[Sequence[int]]) -> None:
+        """`seen` has each stream's tokens for the repetition penalty, or is empty without one."""
+        _core.write(self._samplers, np.array(samplers, SAMPLER).view(np.int32))
+        self._drawn = 0
+        if seen:
+            flags = np.zeros((self.streams, 32 * self._seen.shape[1]), bool)
+            for row, tokens in zip(flags, seen, strict=True):
+                row[tokens] = True
+            _core.write(self._seen, np.packbits(flags, axis=1, bitorder="little"))
+
+    def sample(self, logits: Tensor) -> None:
+        """For recorded steps: draws each stream's next pending token."""
+        state = self._samplers, self._seen, self.positions, self.pending, self._history
+        _core.sample(logits.reshape(self.streams, -1), *state)
+
+    def decode(self, steps: int) -> list[list[int]]:
+        """Each stream's next tokens."""
+
+        def step() -> None:
+            network = self.network()
+            self.sample(network.logits(network.blocks(self.pending)))
+
+        self.run("decode", step, steps)
+        return self.take_drawn(steps)
+
+    def take_drawn(self, steps: int) -> list[list[int]]:
+        """Waits for the tokens of the steps since the last call. -1 stands for broken logits."""
+        slots = np.arange(self._drawn, self._drawn + steps) % HISTORY
+        self._drawn += steps
+        drawn: list[list[int]] = self._history.numpy()[:, slots].tolist()
+        return drawn
+
+    def logits(self) -> NDArray[np.float32]:
+        """Feeds the pending tokens, and gives the logits [stream, vocabulary] after them."""
+
+        def step() -> Tensor:
+            network = self.network()
+            return network.logits(network.blocks(self.pending))
+
+        return self.run("logits", step).numpy()[:, 0]
+
+    def copy_stream(self, source: int, targets: slice, begin: int, end: int) -> None:
+        """Gives other streams what one has cached for the positions from `begin` up to `end`."""
+        slots = slice(begin, end) if end <= self.capacity else slice(None)
+        for t in self.cache.values():
+            t[targets, :, slots] = t[source, :, slots]

@@ -1,0 +1,5 @@
+"""The GPT: its parameters, adapters and files."""
+
+from .gpt import GPT, load
+
+__all__ = ["GPT", "load"]
