@@ -27,15 +27,15 @@ layout(push_constant) uniform Parameters {
 } p;
 
 const uint THREADS = gl_WorkGroupSize.x;
-const uint TEAM = 8, TEAMS = THREADS / TEAM;
-const uint PIECE_DIMS = 4 * TEAM, PIECES = (HEAD + PIECE_DIMS - 1) / PIECE_DIMS;
+const uint LANES = 8, TEAMS = THREADS / LANES;
+const uint PIECE_DIMS = 4 * LANES, PIECES = (HEAD + PIECE_DIMS - 1) / PIECE_DIMS;
 
 // A hidden key's score is so far below a row's first maximum that its weight is always zero.
 const float HIDDEN = -1.0e36, NO_MAXIMUM = -1.0e30;
 
 uint sequence() { return p.first_sequence + gl_WorkGroupID.z; }
-uint team() { return gl_LocalInvocationID.x / TEAM; }
-uint lane() { return gl_LocalInvocationID.x % TEAM; }
+uint team() { return gl_LocalInvocationID.x / LANES; }
+uint lane() { return gl_LocalInvocationID.x % LANES; }
 uint piece_dim(uint piece) { return piece * PIECE_DIMS + 4 * lane(); }
 
 // The first element of a row: of qkv or its gradient, of out or its gradient, and of any others.
@@ -87,7 +87,7 @@ shared vec4 team_partials[SHUFFLES ? 1 : THREADS];
 vec4 team_reduce(bool largest, vec4 value) {
 #ifdef HALF
     if (SHUFFLES) {
-        [[unroll]] for (uint span = 1; span < TEAM; span *= 2) {
+        [[unroll]] for (uint span = 1; span < LANES; span *= 2) {
             vec4 other = subgroupShuffleXor(value, span);
             value = largest ? max(value, other) : value + other;
         }
@@ -96,9 +96,9 @@ vec4 team_reduce(bool largest, vec4 value) {
 #endif
     team_partials[gl_LocalInvocationID.x] = value;
     barrier();
-    value = team_partials[team() * TEAM];
-    [[unroll]] for (uint i = 1; i < TEAM; i++) {
-        vec4 other = team_partials[team() * TEAM + i];
+    value = team_partials[team() * LANES];
+    [[unroll]] for (uint i = 1; i < LANES; i++) {
+        vec4 other = team_partials[team() * LANES + i];
         value = largest ? max(value, other) : value + other;
     }
     barrier();

@@ -26,7 +26,7 @@ ROW_OUTPUT(5, result, RESULT_TYPE)
 OUTPUT(6, lse, NG_F32)
 
 // A row for each team: its sums, then its total.
-const uint ROW_PIECES = PIECES * TEAM, PITCH = ROW_PIECES + 1;
+const uint ROW_PIECES = PIECES * LANES, PITCH = ROW_PIECES + 1;
 shared vec4 team_results[TEAMS * PITCH];
 
 // This team's softmax so far, with weights 2^(score - maximum).
@@ -82,7 +82,7 @@ void merge_teams(uint index) {
         vec4 sum = vec4(0.0);
         float weight = 0.0;
         if (piece < ROW_PIECES) {
-            [[unroll]] for (uint i = 0; i < TEAMS; i += TEAM) {
+            [[unroll]] for (uint i = 0; i < TEAMS; i += LANES) {
                 sum += team_results[(i + lane()) * PITCH + piece];
                 weight += team_results[(i + lane()) * PITCH + ROW_PIECES].x;
             }

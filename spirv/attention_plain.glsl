@@ -5,12 +5,12 @@
 // scores, a lane has lane + 8j as component j; of a row of results, its usual pieces.
 
 const uint TEAM_ROWS = ROWS / TEAMS;
-const uint PITCH = TEAM + 1; // odd, against bank conflicts
+const uint PITCH = LANES + 1; // odd, against bank conflicts
 
 shared vec4 left[ROWS * PITCH], right[COLUMNS * PITCH];
 
 uint team_row(uint i) { return team() + TEAMS * i; }
-uint lane_column(uint j) { return lane() + TEAM * j; }
+uint lane_column(uint j) { return lane() + LANES * j; }
 
 // Some rows of one head.
 struct Tile {
@@ -40,7 +40,7 @@ void add_scores(inout vec4 scores[TEAM_ROWS], Tile own, Tile other) {
         vec4 pieces[TEAM_ROWS];
         [[unroll]] for (uint i = 0; i < TEAM_ROWS; i++) pieces[i] = tile_piece(own, team_row(i), c);
         stage(pieces, other, c);
-        for (uint k = 0; k < TEAM; k++) {
+        for (uint k = 0; k < LANES; k++) {
             mat4 b;
             [[unroll]] for (uint j = 0; j < 4; j++) b[j] = right[lane_column(j) * PITCH + k];
             b = transpose(b);
@@ -56,9 +56,9 @@ void add_scores(inout vec4 scores[TEAM_ROWS], Tile own, Tile other) {
 void add_weighted(inout vec4 sums[TEAM_ROWS][PIECES], vec4 weights[TEAM_ROWS], Tile other) {
     [[unroll]] for (uint c = 0; c < PIECES; c++) {
         stage(weights, other, c);
-        for (uint k = 0; k < TEAM; k++) {
+        for (uint k = 0; k < LANES; k++) {
             mat4 b;
-            [[unroll]] for (uint j = 0; j < 4; j++) b[j] = right[(k + TEAM * j) * PITCH + lane()];
+            [[unroll]] for (uint j = 0; j < 4; j++) b[j] = right[(k + LANES * j) * PITCH + lane()];
             [[unroll]] for (uint i = 0; i < TEAM_ROWS; i++) {
                 vec4 a = left[team_row(i) * PITCH + k];
                 sums[i][c] = sums[i][c] + a.x * b[0] + a.y * b[1] + a.z * b[2] + a.w * b[3];

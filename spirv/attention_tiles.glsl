@@ -29,14 +29,14 @@ OUTPUT(6, lse, NG_F32)
 const uint QUERIES = 0, KEYS = 1, VALUES = 2, RESULT_GRADS = 3;
 
 // Keys count from the earliest that any query sees, so token t's own key is number past + t.
-uint past = 0, first_slot = 0;
+uint past = 0, new_slot = 0;
 
 void find_past() {
 #ifndef GRAD
     if (!CACHED) return;
     uint position = positions[sequence()];
     past = min(position, p.window - 1);
-    first_slot = (position - past) % p.capacity;
+    new_slot = position % p.capacity;
 #endif
 }
 
@@ -59,8 +59,8 @@ uvec2 visible_keys(uint first_query) {
 uint source_row(uint source, uint row, uint head) {
     if (source == QUERIES) return strided_row(p.queries, min(row, p.tokens - 1), head);
     if (source == RESULT_GRADS) return result_row(min(row, p.tokens - 1), head);
-    uint slot = first_slot + min(row, past + p.tokens - 1);
-    if (CACHED && slot >= p.capacity) slot -= p.capacity;
+    uint slot = new_slot + min(row, past + p.tokens - 1) - past;
+    if (CACHED && slot >= p.capacity) slot += int(slot) < 0 ? p.capacity : -p.capacity;
     return strided_row(source == KEYS ? p.keys : p.values, slot, head);
 }
 

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* As in spirv/attention.glsl. */
-enum { TEAM = 8, PIECE_DIMS = 4 * TEAM, PLAIN_THREADS = 128 };
+enum { LANES = 8, PIECE_DIMS = 4 * LANES, PLAIN_THREADS = 128 };
 
 /* Specialisation constants: those of every kernel, and then each kind's own. */
 enum {
@@ -99,7 +99,7 @@ static void use_cache(attention_job *job, ng_operand keys, ng_operand values) {
     job->values = values;
     job->push.keys = job->push.values = by_slot(job->params);
     job->push.capacity = (uint32_t)job->params->capacity;
-    job->push.window = (uint32_t)NG_MIN(job->params->window, job->params->capacity);
+    job->push.window = (uint32_t)job->params->window;
 }
 
 /* Makes room for the encoded queries, and for the keys unless they go to a cache. */
@@ -117,7 +117,7 @@ static void use_scratch(attention_job *job) {
 static bool has_half(const attention_job *job) { return job->caps->tier >= NG_VK_HALF; }
 
 static bool has_shuffles(const attention_job *job) {
-    return has_half(job) && job->caps->subgroup_size >= TEAM;
+    return has_half(job) && job->caps->subgroup_size >= LANES;
 }
 
 static ng_vk_dispatch start_dispatch(const attention_job *job, const char *shader,
@@ -166,7 +166,7 @@ static bool emit_prepare(attention_job *job, const ng_operand own[4]) {
     dispatch.bindings[3] = job->qkv;
     memcpy(dispatch.bindings + 4, own, 4 * sizeof *own);
     return emit(job, &dispatch, job->params->heads,
-                ng_ceil_div(job->params->length, PLAIN_THREADS / TEAM));
+                ng_ceil_div(job->params->length, PLAIN_THREADS / LANES));
 }
 
 static ng_vk_dispatch plain_dispatch(const attention_job *job) {
@@ -177,7 +177,7 @@ static ng_vk_dispatch plain_dispatch(const attention_job *job) {
     /* An invocation keeps at most 64 sums. */
     int64_t sums_per_row = ng_ceil_div(job->params->head_size, PIECE_DIMS) * (job->grad ? 8 : 4);
     int64_t team_rows = NG_MIN(64 / sums_per_row, 4);
-    dispatch.constants[ROWS] = (uint32_t)(team_rows * PLAIN_THREADS / TEAM);
+    dispatch.constants[ROWS] = (uint32_t)(team_rows * PLAIN_THREADS / LANES);
     dispatch.constants[COLUMNS] = PIECE_DIMS;
     return dispatch;
 }
@@ -257,7 +257,7 @@ static bool emit_tiles(attention_job *job, const ng_operand own[3]) {
 /* What the shared arrays of attention_decode.comp add up to. */
 static int64_t decode_shared_bytes(const attention_job *job, int64_t threads) {
     int64_t row_bytes = ng_round_up(job->params->head_size, PIECE_DIMS) * 4 + 16;
-    return threads / TEAM * row_bytes + threads * 8 + (has_shuffles(job) ? 1 : threads) * 16;
+    return threads / LANES * row_bytes + threads * 8 + (has_shuffles(job) ? 1 : threads) * 16;
 }
 
 static int64_t decode_threads(const attention_job *job) {
