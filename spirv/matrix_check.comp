@@ -13,15 +13,25 @@ layout(constant_id = 1) const uint M = 16;
 layout(constant_id = 2) const uint N = 16;
 layout(constant_id = 3) const uint K = 16;
 
-layout(binding = 0) readonly buffer Inputs { ELEMENT inputs[]; };
+layout(binding = 0) readonly buffer Inputs { uint inputs[]; };
 layout(binding = 1) writeonly buffer Product { float product[]; };
 
+// The real kernels stage their tiles too, and validation misjudges direct loads from a buffer.
+shared uint staged_inputs[256];
+shared float staged_product[256];
+
 void main() {
+    for (uint i = gl_LocalInvocationID.x; i < 256u; i += gl_WorkGroupSize.x)
+        staged_inputs[i] = inputs[i];
+    barrier();
     coopmat<ELEMENT, gl_ScopeSubgroup, M, K, gl_MatrixUseA> a;
     coopmat<ELEMENT, gl_ScopeSubgroup, K, N, gl_MatrixUseB> b;
-    coopMatLoad(a, inputs, 0, 16, gl_CooperativeMatrixLayoutRowMajor);
-    coopMatLoad(b, inputs, 256, 16, gl_CooperativeMatrixLayoutRowMajor);
+    coopMatLoad(a, staged_inputs, 0, 8, gl_CooperativeMatrixLayoutRowMajor);
+    coopMatLoad(b, staged_inputs, 128, 8, gl_CooperativeMatrixLayoutRowMajor);
     coopMatStore(
         coopMatMulAdd(a, b, coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>(0.0)),
-        product, 0, 16, gl_CooperativeMatrixLayoutRowMajor);
+        staged_product, 0, 16, gl_CooperativeMatrixLayoutRowMajor);
+    barrier();
+    for (uint i = gl_LocalInvocationID.x; i < 256u; i += gl_WorkGroupSize.x)
+        product[i] = staged_product[i];
 }

@@ -153,7 +153,8 @@ VkInstance ng_vk_create_instance(ng_vk_settings *settings, char *reason, size_t 
     VkInstance instance;
     VkResult result = create_instance(settings->validate, &instance);
     if (result == VK_ERROR_LAYER_NOT_PRESENT)
-        return explain("NANOGPT_VULKAN_VALIDATE is set, but " VALIDATION_LAYER " is not installed",
+        return explain("NANOGPT_VULKAN_VALIDATE is set, but " VALIDATION_LAYER
+                       " is missing or does not load",
                        reason, size);
     if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
         return explain("no Vulkan driver was found (a container needs the GPU's graphics "
