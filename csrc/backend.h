@@ -54,6 +54,10 @@ struct ng_backend {
     /* Bytes of scratch for a node. Its operands are not placed yet: a present one has a dummy,
      * non-NULL buffer. */
     size_t (*scratch)(ng_device *device, const ng_node *node);
+    /* Arranges the layers of an NG_OP_CONV as its kernels want them, in `packed` unless that is
+     * NULL. Returns their size in bytes, a multiple of 4. */
+    size_t (*pack_conv)(ng_device *device, const ng_conv_params *params,
+                        const ng_conv_layer *layers, void *packed);
     /* Runs one node once. */
     bool (*execute)(ng_device *device, const ng_node *node);
 

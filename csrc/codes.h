@@ -41,6 +41,8 @@
 
 /* Workgroups in each row of a grid that is too long for one axis. */
 #define NG_GRID_FOLD 32768
+#define NG_CONV_LAYERS 3    /* most layers of one NG_OP_CONV */
+#define NG_CONV_CHANNELS 16 /* images' channels are padded to a multiple of this */
 
 /* A finite fp16 step this many times in a row doubles the loss scale. */
 #define NG_SCALE_GROWTH_STEPS 200

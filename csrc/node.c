@@ -25,6 +25,7 @@ static const struct {
     [NG_OP_CLIP] = {"clip", BIT(NG_CLIP_STATE)},
     [NG_OP_ADAMW] = {"adamw", BIT(NG_ADAMW_W) | BIT(NG_ADAMW_M) | BIT(NG_ADAMW_V)},
     [NG_OP_SAMPLE] = {"sample", ~0u},
+    [NG_OP_CONV] = {"conv", BIT(NG_CONV_OUT)},
 };
 
 const char *ng_op_name(ng_op op) { return ops[op].name; }
@@ -40,6 +41,13 @@ static double attention_flops(const ng_attention_params *p, bool cached) {
     return 4 * (double)(p->batch * p->heads * p->length * p->head_size) * keys;
 }
 
+/* Of the plain formula, however few a kernel needs. */
+static double conv_flops(const ng_conv_params *p) {
+    double pairs = 0;
+    for (int i = 0; i < p->layers; i++) pairs += (double)ng_conv_inputs(p, i) * p->channels[i];
+    return 18 * pairs * (double)(p->height * p->width);
+}
+
 double ng_node_flops(const ng_node *node) {
     switch (node->op) {
     case NG_OP_MATMUL:
@@ -51,6 +59,7 @@ double ng_node_flops(const ng_node *node) {
     case NG_OP_ATTENTION:
         return attention_flops(&node->attention, node->operands[NG_ATTENTION_KEYS].buffer);
     case NG_OP_ATTENTION_GRAD: return 2.5 * attention_flops(&node->attention, false);
+    case NG_OP_CONV: return conv_flops(&node->conv);
     default: return 0;
     }
 }

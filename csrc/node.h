@@ -277,6 +277,43 @@ typedef struct {
     int64_t batch, vocab, history_size;
 } ng_sample_params;
 
+/* A stage of a U-Net: `layers` 3x3 convolutions in a row, each with a bias and then ReLU, and each
+ * seeing zeros outside the image:
+ *   out[y, x, o] = max(0, bias[o] + sum(w[o, i, r, s] in[y + r - 1, x + s - 1, i]))
+ * The first layer's input is x's channels followed by those of skip?. Images are [height, width,
+ * channels], all f32, or all f16 on a device with `half_activations`; results between layers may be
+ * held in that type. With `upsample`, x has half the height and width, and each of its pixels is
+ * repeated 2x2. With `pool`, out has half the height and width, and holds the maxima of 2x2 blocks.
+ * Either way height and width are even; otherwise they are arbitrary.
+ *
+ * An image's channels are stored padded with zeros: to a multiple of NG_CONV_CHANNELS, or to 4 in
+ * an `out` of at most 4. `weights` (i32) holds the bytes that the back end's pack_conv gave for
+ * these parameters; they do not depend on height and width. */
+enum { NG_CONV_X, NG_CONV_SKIP, NG_CONV_WEIGHTS, NG_CONV_OUT };
+typedef struct {
+    int64_t height, width;
+    int x_channels, skip_channels; /* all channel counts are without padding */
+    int layers, channels[NG_CONV_LAYERS];
+    bool upsample, pool;
+    ng_dtype dtype;
+} ng_conv_params;
+
+/* A layer in host memory: weight [outputs, inputs, 3, 3] and bias [outputs]. */
+typedef struct {
+    const float *weight, *bias;
+} ng_conv_layer;
+
+static inline int ng_conv_inputs(const ng_conv_params *p, int layer) {
+    return layer ? p->channels[layer - 1] : p->x_channels + p->skip_channels;
+}
+static inline int ng_conv_padded(int channels) {
+    return (int)ng_round_up(channels, NG_CONV_CHANNELS);
+}
+static inline int ng_conv_out_padded(const ng_conv_params *p) {
+    int channels = p->channels[p->layers - 1];
+    return channels <= 4 ? 4 : ng_conv_padded(channels);
+}
+
 typedef enum {
     NG_OP_MAP,
     NG_OP_REDUCE,
@@ -294,6 +331,7 @@ typedef enum {
     NG_OP_CLIP,
     NG_OP_ADAMW,
     NG_OP_SAMPLE,
+    NG_OP_CONV,
     NG_OP_COUNT
 } ng_op;
 
@@ -317,6 +355,7 @@ typedef struct {
         ng_clip_params clip;
         ng_adamw_params adamw;
         ng_sample_params sample;
+        ng_conv_params conv;
     };
 } ng_node;
 

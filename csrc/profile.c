@@ -31,6 +31,10 @@ static void describe(const ng_node *node, char *text, size_t size) {
     case NG_OP_ATTENTION_GRAD:
         snprintf(text, size, format, at->batch * at->heads, at->length, at->head_size, "", "");
         break;
+    case NG_OP_CONV:
+        snprintf(text, size, format, node->conv.height, node->conv.width,
+                 (int64_t)ng_conv_inputs(&node->conv, 0), "", "");
+        break;
     default: break;
     }
 }
