@@ -253,38 +253,50 @@ static vec soften(float *scores, int64_t keys, int64_t diagonal, int64_t window,
     return total;
 }
 
-static void attend_block(const ng_node *node, const head_memory *m, int64_t sequence, int64_t head,
-                         int64_t first) {
-    const ng_attention_params *p = &node->attention;
-    const int64_t size = p->head_size, padded = padded_head(p);
-    int64_t queries = NG_MIN(p->length - first, QUERY_BLOCK);
+/* Leaves the block's output, not yet divided by `totals`, in m->rows, where its queries were. */
+static void attend_rows(const ng_attention_params *p, const head_memory *m, int64_t first,
+                        wish_list *wishes, float *totals, float *lse) {
+    const int64_t padded = padded_head(p), queries = NG_MIN(p->length - first, QUERY_BLOCK);
     int64_t skipped = NG_MAX(m->past + first + 1 - p->window, 0); /* keys before every window */
     int64_t diagonal = m->past + first - skipped;
-    causal_block block = {diagonal + queries, queries, diagonal};
+    causal_block block = {diagonal + queries, queries, diagonal, wishes};
 
-    const float *x = advance(operand(node, NG_ATTENTION_QKV), head_start(p, sequence, head));
-    prepare_rows(m->rows, NULL, p, x + first * token_floats(p), queries,
-                 advance(m->rotations, 2 * first * padded), score_scale(p));
     TIERED(pack_transposed)(m->columns, QUERY_BLOCK, (matrix){m->rows, NG_F32, padded}, queries,
                             padded);
     score_pairs(m->scores, p, block, m->keys + skipped * padded, m->columns);
-
-    float tops[QUERY_BLOCK], shares[QUERY_BLOCK];
     for (int64_t q = 0; q < queries; q += LANES) {
         vec top, total = soften(m->scores + q, block.keys, diagonal + q, p->window, &top);
-        vec_store(tops + q, top + vec_log(total));
-        vec_store(shares + q, 1 / total);
+        vec_store(totals + q, total);
+        if (lse) vec_store_some(lse + q, top + vec_log(total), queries - q);
     }
     for (int64_t key = 0; key < block.keys; key += KEY_BLOCK)
         mix_keys(m->rows, p, key_block(block, key), m->scores + key * QUERY_BLOCK,
                  m->values + (skipped + key) * padded, key > 0);
+}
 
-    float *out = operand(node, NG_ATTENTION_OUT), *lse = operand(node, NG_ATTENTION_LSE);
-    out += ((sequence * p->length + first) * p->heads + head) * size;
+static void attend_block(const ng_node *node, const head_memory *m, int64_t sequence, int64_t head,
+                         int64_t first) {
+    const ng_attention_params *p = &node->attention;
+    const int64_t size = p->head_size, padded = padded_head(p), stride = token_floats(p);
+    const int64_t width = p->heads * size, queries = NG_MIN(p->length - first, QUERY_BLOCK);
+    const float *tokens = advance(operand(node, NG_ATTENTION_QKV), first * stride);
+    const float *x = tokens + head_start(p, sequence, head);
+    const float *next_keys = tokens + key_start(p, sequence, head) + size;
+    float *out = advance(operand(node, NG_ATTENTION_OUT),
+                         (sequence * p->length + first) * width + head * size);
+    float *lse =
+        advance(operand(node, NG_ATTENTION_LSE), (sequence * p->heads + head) * p->length + first);
+    wish_list wishes = {.runs = {{out, width},
+                                 next_block(p, x, stride, first),
+                                 {next_keys, stride},
+                                 {next_keys + p->kv_heads * size, stride}}};
+
+    float totals[QUERY_BLOCK];
+    prepare_rows(m->rows, NULL, p, x, queries, advance(m->rotations, 2 * first * padded),
+                 score_scale(p));
+    attend_rows(p, m, first, &wishes, totals, lse);
     for (int64_t q = 0; q < queries; q++)
-        row_scale(out + q * p->heads * size, m->rows + q * padded, size, shares[q], 0);
-    if (lse)
-        row_narrow(lse, NG_F32, (sequence * p->heads + head) * p->length + first, tops, queries);
+        row_scale(out + q * width, m->rows + q * padded, size, 1 / totals[q], 0);
 }
 
 /* Items are numbered by sequence, head, then block of queries. */

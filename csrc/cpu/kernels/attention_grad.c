@@ -97,35 +97,19 @@ static void mix_queries(float *out, const ng_attention_params *p, causal_block b
         job.a = weights + key * QUERY_BLOCK + first;
         job.b = rows + first * padded;
         job.c = out + key * padded;
+        fetch_wishes(block.wishes, p->head_size);
         multiply(&job, NG_MIN(block.keys - key, TILE_ROWS), padded);
     }
 }
 
-static void grad_block(const ng_node *node, const grad_memory *m, int64_t sequence, int64_t head,
-                       int64_t first) {
-    const ng_attention_params *p = &node->attention;
-    const int64_t size = p->head_size, padded = padded_head(p), width = p->heads * size;
-    int64_t queries = NG_MIN(p->length - first, QUERY_BLOCK);
-    int64_t in_qkv = head_start(p, sequence, head) + first * token_floats(p);
-    int64_t in_out = (sequence * p->length + first) * width + head * size;
-    const float *out = advance(operand(node, NG_ATTENTION_GRAD_OUT), in_out);
-    const float *dout = advance(operand(node, NG_ATTENTION_GRAD_DOUT), in_out);
-    const float *lse = advance(operand(node, NG_ATTENTION_GRAD_LSE),
-                               (sequence * p->heads + head) * p->length + first);
-    const float *rotations = advance(m->rotations, 2 * first * padded);
-
-    float norms[QUERY_BLOCK], deltas[QUERY_BLOCK];
-    prepare_rows(m->queries, norms, p, advance(operand(node, NG_ATTENTION_GRAD_QKV), in_qkv),
-                 queries, rotations, score_scale(p));
-    TIERED(pack)(m->douts, padded, (matrix){dout, NG_F32, width}, queries, size);
+/* From a block's packed queries and douts to its dqueries, adding to dkeys and dvalues. */
+static void grad_rows(const ng_attention_params *p, const grad_memory *m, causal_block whole,
+                      const float *lse, const float *deltas) {
+    const int64_t padded = padded_head(p);
     TIERED(pack_transposed)(m->query_columns, QUERY_BLOCK, (matrix){m->queries, NG_F32, padded},
-                            queries, padded);
+                            whole.queries, padded);
     TIERED(pack_transposed)(m->dout_columns, QUERY_BLOCK, (matrix){m->douts, NG_F32, padded},
-                            queries, padded);
-    for (int64_t q = 0; q < queries; q++)
-        deltas[q] = row_dot(m->douts + q * padded, out + q * width, size);
-
-    causal_block whole = {first + queries, queries, first};
+                            whole.queries, padded);
     for (int64_t key = 0; key < whole.keys; key += KEY_BLOCK) {
         causal_block block = key_block(whole, key);
         int64_t at = key * padded;
@@ -136,8 +120,40 @@ static void grad_block(const ng_node *node, const grad_memory *m, int64_t sequen
         mix_queries(m->dkeys + at, p, block, m->dscores, m->queries);
         mix_keys(m->dqueries, p, block, m->dscores, m->keys + at, key > 0);
     }
-    unprepare_rows(advance(operand(node, NG_ATTENTION_GRAD_DQKV), in_qkv), p, m->dqueries,
-                   m->queries, norms, queries, rotations, score_scale(p));
+}
+
+static void grad_block(const ng_node *node, const grad_memory *m, int64_t sequence, int64_t head,
+                       int64_t first) {
+    const ng_attention_params *p = &node->attention;
+    const int64_t size = p->head_size, padded = padded_head(p), stride = token_floats(p);
+    const int64_t width = p->heads * size, queries = NG_MIN(p->length - first, QUERY_BLOCK);
+    const int64_t query = head_start(p, sequence, head), key = key_start(p, sequence, head);
+    const int64_t value = key + p->kv_heads * size;
+    const int64_t in_out = (sequence * p->length + first) * width + head * size;
+    const float *qkv = advance(operand(node, NG_ATTENTION_GRAD_QKV), first * stride);
+    const float *out = advance(operand(node, NG_ATTENTION_GRAD_OUT), in_out);
+    const float *dout = advance(operand(node, NG_ATTENTION_GRAD_DOUT), in_out);
+    const float *lse = advance(operand(node, NG_ATTENTION_GRAD_LSE),
+                               (sequence * p->heads + head) * p->length + first);
+    const float *rotations = advance(m->rotations, 2 * first * padded);
+    float *dqkv = advance(operand(node, NG_ATTENTION_GRAD_DQKV), first * stride);
+    wish_list wishes = {.runs = {{dqkv + query, stride},
+                                 next_block(p, qkv + query, stride, first),
+                                 next_block(p, dout, width, first),
+                                 next_block(p, out, width, first),
+                                 {qkv + key + size, stride},
+                                 {qkv + value + size, stride},
+                                 {dqkv + key, stride},
+                                 {dqkv + value, stride}}};
+
+    float norms[QUERY_BLOCK], deltas[QUERY_BLOCK];
+    prepare_rows(m->queries, norms, p, qkv + query, queries, rotations, score_scale(p));
+    TIERED(pack)(m->douts, padded, (matrix){dout, NG_F32, width}, queries, size);
+    for (int64_t q = 0; q < queries; q++)
+        deltas[q] = row_dot(m->douts + q * padded, out + q * width, size);
+    grad_rows(p, m, (causal_block){first + queries, queries, first, &wishes}, lse, deltas);
+    unprepare_rows(dqkv + query, p, m->dqueries, m->queries, norms, queries, rotations,
+                   score_scale(p));
 }
 
 static void grad_head(const ng_node *node, const grad_memory *m, int64_t sequence,

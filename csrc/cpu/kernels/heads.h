@@ -92,10 +92,51 @@ static inline void prepare_rows(float *out, float *norms, const ng_attention_par
     }
 }
 
+/* One head's rows lie far apart, where the processor's own prefetching misses them. So a block
+ * lists the runs of QUERY_BLOCK rows that will be wanted next, and fetches a few between tiles. */
+#define MAX_WISHES 8
+#define ROWS_PER_FETCH 8
+
+typedef struct {
+    const float *first;
+    int64_t stride;
+} wish;
+
+typedef struct {
+    wish runs[MAX_WISHES + 1]; /* up to an empty one */
+    unsigned fetched;          /* rows */
+} wish_list;
+
+INLINE void fetch_wishes(wish_list *list, int64_t size) {
+    wish run = list->runs[list->fetched / QUERY_BLOCK];
+    if (!run.first) return;
+    for (int i = 0; i < ROWS_PER_FETCH; i++) {
+        const float *row = run.first + list->fetched++ % QUERY_BLOCK * run.stride;
+        for (int64_t j = 0; j < size; j += CACHE_LINE / sizeof(float))
+            __builtin_prefetch(row + j, 0, 2);
+    }
+}
+
+/* What follows the block at `rows`, from token `first` on: the head's next, or the next head's
+ * first. */
+INLINE wish next_block(const ng_attention_params *p, const float *rows, int64_t stride,
+                       int64_t first) {
+    bool last = first + QUERY_BLOCK >= p->length;
+    return (wish){last ? rows - first * stride + p->head_size : rows + QUERY_BLOCK * stride,
+                  stride};
+}
+
+/* The index in qkv of the key that a query head uses; its value is kv_heads head_size further on.
+ */
+INLINE int64_t key_start(const ng_attention_params *p, int64_t sequence, int64_t head) {
+    return head_start(p, sequence, p->heads + head / (p->heads / p->kv_heads));
+}
+
 /* In the products below, query q of a block sees keys up to `diagonal` + q. They skip most of the
  * pairs that it does not see. */
 typedef struct {
     int64_t keys, queries, diagonal;
+    wish_list *wishes;
 } causal_block;
 
 /* scores[key, query] = rows[key, :] . columns[:, query] */
@@ -108,6 +149,7 @@ static inline void score_pairs(float *scores, const ng_attention_params *p, caus
         job.a = rows + key * job.a_row;
         job.b = columns + first;
         job.c = scores + key * QUERY_BLOCK + first;
+        fetch_wishes(block.wishes, p->head_size);
         multiply(&job, NG_MIN(block.keys - key, TILE_ROWS), block.queries - first);
     }
 }
@@ -125,6 +167,7 @@ static inline void mix_keys(float *out, const ng_attention_params *p, causal_blo
         job.a = weights + query;
         job.b = rows;
         job.c = out + query * padded;
+        fetch_wishes(block.wishes, p->head_size);
         multiply(&job, count, padded);
     }
 }
@@ -134,7 +177,7 @@ static inline void mix_keys(float *out, const ng_attention_params *p, causal_blo
 
 INLINE causal_block key_block(causal_block whole, int64_t first) {
     return (causal_block){NG_MIN(whole.keys - first, KEY_BLOCK), whole.queries,
-                          whole.diagonal - first};
+                          whole.diagonal - first, whole.wishes};
 }
 
 #endif
