@@ -20,7 +20,6 @@ layout(push_constant, std430) uniform Arguments {
     uvec2 tiles;
     uint k, ldc, batches;
     uint splits, split_k; // k is cut into `splits` pieces of `split_k`
-    uint grid_width;
     uint has_scale;
     float alpha;
 } args;
@@ -31,7 +30,7 @@ INPUT(4, residual, RESIDUAL_TYPE)
 IN_OUT(5, pre, PRE_TYPE)
 OUTPUT(6, result, OUT_TYPE)
 
-uint workgroup_index() { return gl_WorkGroupID.y * args.grid_width + gl_WorkGroupID.x; }
+uint workgroup_index() { return gl_WorkGroupID.y * NG_GRID_FOLD + gl_WorkGroupID.x; }
 
 float product_factor() { return args.has_scale != 0u ? args.alpha * scale_load(0u) : args.alpha; }
 

@@ -28,7 +28,7 @@ layout(constant_id = 12) const bool HAS_RESIDUAL = false;
 layout(constant_id = 13) const bool ALIGNED = true; // k is a multiple of 4
 
 layout(push_constant, std430) uniform Arguments {
-    uint m, n, k, grid_width;
+    uint m, n, k;
     float epsilon;
 } args;
 
@@ -62,7 +62,7 @@ shared float partials[SUMS * PITCH];
                     id##_load((first) + min((i) + 2u, args.k - 1u)),                               \
                     id##_load((first) + min((i) + 3u, args.k - 1u))))
 
-uint first_column() { return (gl_WorkGroupID.y * args.grid_width + gl_WorkGroupID.x) * COLUMNS; }
+uint first_column() { return (gl_WorkGroupID.y * NG_GRID_FOLD + gl_WorkGroupID.x) * COLUMNS; }
 uint w_row(uint j) { return min(first_column() + j % COLUMNS, args.n - 1u) + j / COLUMNS * args.n; }
 uint x_start(uint row) { return min(row, args.m - 1u) * args.k; }
 
@@ -134,6 +134,7 @@ float product(uint row, uint j) {
 }
 
 void main() {
+    if (first_column() >= args.n) return;
     uint thread = gl_LocalInvocationID.x, row = thread / COLUMNS, j = thread % COLUMNS;
     uint index = min(row, args.m - 1u) * args.n + w_row(j);
     float bias = HAS_BIAS ? bias_load(w_row(j)) : 0.0;

@@ -3,8 +3,6 @@
 
 #define SCRATCH_ALIGNMENT 256
 
-#pragma weak ng_vk_lower_matmul
-#pragma weak ng_vk_lower_matvec
 #pragma weak ng_vk_lower_attention
 #pragma weak ng_vk_lower_attention_grad
 
