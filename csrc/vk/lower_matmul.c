@@ -126,6 +126,12 @@ static void consider(const ng_vk_caps *caps, const ng_matmul_params *p, method h
     }
 }
 
+/* MATRIX_TILES are for 32 lanes or more. Fewer have the registers for less. */
+static tile for_subgroup(tile t, uint32_t lanes) {
+    int by = 32 / (int)NG_MIN(lanes, 32);
+    return (tile){t.m / by, t.n / by, t.k / by, t.own_m / by, t.own_n / by, t.stages, t.speed};
+}
+
 static method choose(const ng_vk_caps *caps, const ng_node *node) {
     const ng_matmul_params *p = &node->matmul;
     ng_dtype type = node->operands[NG_MATMUL_A].dtype;
@@ -133,10 +139,8 @@ static method choose(const ng_vk_caps *caps, const ng_node *node) {
     if (caps->tier >= NG_VK_MATRIX && type == node->operands[NG_MATMUL_B].dtype &&
         caps->matrix[type].m) {
         for (int i = 0; i < NG_COUNT(MATRIX_TILES); i++) {
-            tile t = MATRIX_TILES[i];
-            /* Narrow subgroups have the registers for a quarter of the sums. */
-            if (caps->subgroup_size < 32) t.m /= 2, t.n /= 2, t.own_m /= 2, t.own_n /= 2;
-            consider(caps, p, (method){.matrix = &caps->matrix[type], .tile = t}, &best);
+            tile scaled = for_subgroup(MATRIX_TILES[i], caps->subgroup_size);
+            consider(caps, p, (method){.matrix = &caps->matrix[type], .tile = scaled}, &best);
         }
         if (best.splits) return best;
     }
