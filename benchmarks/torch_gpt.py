@@ -1,0 +1,148 @@
+"""The PyTorch peer: the same networks, as fast as PyTorch runs them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nanogpt import GPTConfig
+
+Call = Callable[[], object]
+
+
+class Block(nn.Module):
+    def __init__(self, config: GPTConfig) -> None:
+        super().__init__()
+        width, self.heads, self.gpt2 = config.n_embd, config.n_head, config.arch == "gpt2"
+        self.norm1, self.norm2 = norm_layer(config), norm_layer(config)
+        self.qkv = nn.Linear(width, 3 * width, self.gpt2)
+        self.project = nn.Linear(width, width, self.gpt2)
+        self.hidden = nn.Linear(width, config.mlp_size, self.gpt2)
+        self.out = nn.Linear(config.mlp_size, width, self.gpt2)
+
+    def forward(self, x: Tensor, rope: Tensor, at: Tensor, cache: Tensor | None) -> Tensor:
+        batch, length, width = x.shape
+        parts = self.qkv(self.norm1(x)).view(batch, length, 3, self.heads, -1)
+        q, k, v = (part.transpose(1, 2) for part in parts.unbind(2))
+        if not self.gpt2:
+            q, k = (F.rms_norm(rotate(t, rope), t.shape[-1:], eps=1e-8).to(v.dtype) for t in (q, k))
+        if cache is not None:
+            cache[0].index_copy_(2, at, k)
+            cache[1].index_copy_(2, at, v)
+        if cache is not None and length == 1:
+            mask = torch.arange(cache.shape[3], device=x.device)[None] <= at[:, None]
+            a = F.scaled_dot_product_attention(q, cache[0], cache[1], mask)
+        else:
+            a = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.project(a.transpose(1, 2).reshape(batch, length, width))
+        u = self.hidden(self.norm2(x))
+        return x + self.out(F.gelu(u, approximate="tanh") if self.gpt2 else F.relu(u).square())
+
+
+def norm_layer(config: GPTConfig) -> nn.Module:
+    if config.arch == "gpt2":
+        return nn.LayerNorm(config.n_embd)
+    return nn.RMSNorm(config.n_embd, 1e-8, elementwise_affine=False)
+
+
+def rotate(x: Tensor, rope: Tensor) -> Tensor:
+    even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)
+    cos, sin = rope.unbind(-1)
+    return torch.stack([even * cos - odd * sin, even * sin + odd * cos], -1).flatten(-2)
+
+
+class Model(nn.Module):
+    def __init__(self, config: GPTConfig) -> None:
+        super().__init__()
+        rows = config.vocab_size + (-config.vocab_size % 64 if config.arch == "gpt2" else 0)
+        self.tokens = nn.Embedding(rows, config.n_embd)  # padded, as nanoGPT does for speed
+        self.places = None if config.rotary else nn.Embedding(config.block_size, config.n_embd)
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.n_layer))
+        self.norm = norm_layer(config)
+        rates = 1e4 ** (-torch.arange(0, config.head_size, 2) / config.head_size)
+        angles = torch.arange(2 * config.block_size)[:, None] * rates
+        self.register_buffer("rope", torch.stack([angles.cos(), angles.sin()], -1))
+        for parameter in self.parameters():
+            if parameter.ndim == 2:
+                nn.init.normal_(parameter, std=0.02)
+
+    def forward(self, ids: Tensor, at: Tensor, caches: list[Tensor] | None = None) -> Tensor:
+        x = self.tokens(ids) if self.places is None else self.tokens(ids) + self.places(at)
+        for i, block in enumerate(self.blocks):
+            x = block(x, self.rope[at], at, caches[i] if caches else None)
+        return F.linear(self.norm(x[:, -1] if caches else x), self.tokens.weight)
+
+
+def wait() -> None:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+
+
+def _compiled(function: Callable[[], Tensor | None], wanted: bool) -> Callable[[], Tensor | None]:
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False) if wanted else function
+
+
+def _as_one_graph(call: Call) -> Call:
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            call()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return lambda alive=call: graph.replay()
+
+
+def training_step(config: GPTConfig, batch: int, gpu: bool, compiled: bool) -> Call:
+    """Forward, backward, clipping and fused AdamW; on a GPU under bf16 autocast."""
+    device = "cuda" if gpu else "cpu"
+    model = Model(config).to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True, capturable=gpu and compiled)
+    ids, targets = torch.randint(config.vocab_size, (2, batch, config.block_size), device=device)
+    at = torch.arange(config.block_size, device=device)
+
+    def forward() -> Tensor:
+        with torch.autocast(device, torch.bfloat16, enabled=gpu):
+            return F.cross_entropy(model(ids, at).flatten(0, 1), targets.flatten())
+
+    loss = _compiled(forward, compiled)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss().backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+    return _as_one_graph(step) if gpu and compiled else step
+
+
+def generation(
+    config: GPTConfig, streams: int, length: int, steps: int, gpu: bool, compiled: bool
+) -> Call:
+    """So many passes of `length` tokens, each ending in a sampled token; on a GPU in fp16."""
+    device, dtype = ("cuda", torch.float16) if gpu else ("cpu", torch.float32)
+    model = Model(config).to(device, dtype)
+    shape = 2, streams, config.n_head, length * steps, config.head_size
+    caches = [torch.zeros(shape, dtype=dtype, device=device) for _ in range(config.n_layer)]
+    ids = torch.zeros((streams, length), dtype=torch.long, device=device)
+    at = torch.arange(length, device=device)
+
+    @torch.no_grad()
+    def one_pass() -> None:
+        weights = model(ids, at, caches).float().softmax(-1)
+        ids[:, -1] = (weights / torch.empty_like(weights).exponential_()).argmax(-1)
+        at.copy_((at + length) % (length * steps))
+
+    step = _compiled(one_pass, compiled)
+    step = _as_one_graph(step) if gpu and compiled else step
+
+    def generate() -> None:
+        for _ in range(steps):
+            step()
+        wait()
+
+    return generate
