@@ -17,6 +17,7 @@ from .errors import (
 )
 from .generation import Beam, Chat, Generation, Generator, Request, Token
 from .history import History
+from .memory import estimate_memory
 from .model import GPT, load
 from .ops import (
     broadcast_to,
@@ -69,6 +70,7 @@ __all__ = [
     "broadcast_to",
     "compile",
     "devices",
+    "estimate_memory",
     "exp",
     "float16",
     "float32",

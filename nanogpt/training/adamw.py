@@ -9,10 +9,7 @@ from ..tensor import Tensor, asarray
 
 # ng_optimizer_settings and ng_optimizer_state.
 SETTINGS = np.dtype(
-    [
-        (name, "f4")
-        for name in ["learning_rate", "beta1", "beta2", "epsilon", "weight_decay", "clip_norm"]
-    ]
+    [("rate", "f4"), ("betas", "f4", 2), ("epsilon", "f4"), ("decay", "f4"), ("clip_norm", "f4")]
 )
 STATE = np.dtype(
     [(name, "i4") for name in ("step", "good_steps", "skip")]

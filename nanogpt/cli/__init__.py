@@ -1,0 +1,46 @@
+"""The command line. Results go to standard output, and progress and errors to standard error."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from ..errors import Error
+from . import generate, report, train
+from .common import printable
+
+INTERRUPTED, BROKEN_PIPE = 130, 141  # as shells report those signals
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nanogpt", description="Train and run small GPTs, and denoise renders."
+    )
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in (train, generate, report):
+        module.add_commands(commands)
+    return parser
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or type(error).__name__
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(arguments)
+    warnings.formatwarning = lambda message, *_, **__: printable(f"nanogpt: warning: {message}\n")
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would complain
+        return BROKEN_PIPE
+    except (Error, ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+        print(printable(f"nanogpt: {_cause(error)}"), file=sys.stderr)
+        return 1
+    return 0

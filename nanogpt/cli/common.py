@@ -1,0 +1,41 @@
+"""What the commands share."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from ..device import PRECISIONS
+
+if TYPE_CHECKING:
+    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
+else:
+    Commands = argparse._SubParsersAction
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from a model or a file, without the codes that would steer a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def add_command(
+    commands: Commands, name: str, run: Callable[[argparse.Namespace], None]
+) -> argparse.ArgumentParser:
+    """A command whose help is the docstring of `run`."""
+    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_device_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, vulkan or vulkan:N (default: the best)")
+    parser.add_argument("--precision", choices=["auto", *PRECISIONS], default="auto")
+
+
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a model file or folder, a URL, or a Hugging Face repository")
+    parser.add_argument(
+        "--allow-remote", action="store_true", help="fetch the base model that a file refers to"
+    )

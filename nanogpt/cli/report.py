@@ -1,0 +1,66 @@
+"""nanogpt devices, nanogpt info and nanogpt export"""
+
+import argparse
+import json
+
+from .. import _core
+from ..device import devices, open_device
+from ..files import export_model, read_model
+from ..memory import estimate_memory
+from .common import Commands, add_command, add_model_argument, printable
+
+MIB = 2**20
+
+
+def add_commands(commands: Commands) -> None:
+    add_command(commands, "devices", list_devices)
+    add_model_argument(add_command(commands, "info", info))
+    parser = add_command(commands, "export", export)
+    add_model_argument(parser)
+    parser.add_argument("folder")
+
+
+def list_devices(_: argparse.Namespace) -> None:
+    """List the devices, with the default one starred."""
+    default = open_device(None).id
+    for d in devices():
+        mark = "*" if d.id == default else " "
+        facts = f"{d.kind}, {d.memory / 2**30:.1f} GiB, {' '.join(d.features)}"
+        print(f"{mark} {d.id:9} {d.name} ({facts})")
+    if reason := _core.gpu_absence():
+        print(f"No GPU is used: {reason}")
+
+
+def info(args: argparse.Namespace) -> None:
+    """Describe a model."""
+    file = read_model(args.model, allow_remote=args.allow_remote)
+    c, memory = file.config, estimate_memory(file.config, batch_size=1)
+    adapters = [
+        f"{name} (rank {adapter.rank}{', attached' * (name == file.attached)})"
+        for name, adapter in file.adapters.items()
+    ]
+    facts = {
+        "name": file.meta.get("name"),
+        "architecture": c.arch,
+        "parameters": f"{c.parameter_count:,}",
+        "layers": c.n_layer,
+        "heads": c.n_head if c.kv_heads == c.n_head else f"{c.n_head} over {c.kv_heads}",
+        "width": c.n_embd,
+        "context": c.block_size,
+        "vocabulary": c.vocab_size,
+        "tokenizer": type(file.tokenizer).__name__ if file.tokenizer else "none",
+        "adapters": ", ".join(adapters),
+        "mode": file.meta.get("mode"),
+        "to generate": f"{memory.generation / MIB:,.1f} MiB in fp32",
+        "to train": f"{memory.training / MIB:,.1f} MiB in fp32, at batch size 1",
+        "metadata": file.meta.get("meta") and json.dumps(file.meta["meta"], ensure_ascii=False),
+    }
+    for name, value in facts.items():
+        if value:
+            print(printable(f"{name:13} {value}"))
+
+
+def export(args: argparse.Namespace) -> None:
+    """Write a gpt2 or llama model as a folder that Hugging Face transformers loads."""
+    export_model(args.folder, read_model(args.model, allow_remote=args.allow_remote))
+    print(f"Exported to {args.folder}")
