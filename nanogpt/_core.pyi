@@ -148,6 +148,18 @@ def sample(
     /,
 ) -> None: ...
 
+# csrc/python/conv.c
+def pack_conv(
+    device: str | None,
+    dtype: str,
+    skip_channels: int,
+    upsample: bool,
+    pool: bool,
+    layers: tuple[tuple[NDArray[np.float32], NDArray[np.float32]], ...],  # weight, bias
+    /,
+) -> object: ...
+def conv(stage: object, x: Tensor, skip: Tensor | None, /) -> Tensor: ...
+
 # csrc/python/tokenizer.c
 def text_alphabet(text: str, /) -> str: ...
 def encode_units(text: str, table: NDArray[np.int32], /) -> NDArray[np.int32]: ...

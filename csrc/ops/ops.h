@@ -140,4 +140,19 @@ ng_tensor *ng_linear_cross_entropy(ng_tensor *x, ng_layer layer, ng_tensor *targ
 ng_tensor *ng_dropout(ng_tensor *x, float rate, ng_tensor *seed, uint32_t stream,
                       ng_tensor *residual);
 
+/* ---- Convolutions (conv.c) ---- */
+
+#define NG_CONV_MOST_CHANNELS 1024
+
+/* See NG_OP_CONV. The parameters' height and width are not used: they come from the input. */
+typedef struct {
+    ng_conv_params params;
+    ng_tensor *weights; /* from ng_pack_conv */
+} ng_conv_stage;
+
+ng_tensor *ng_pack_conv(ng_device *device, const ng_conv_params *params,
+                        const ng_conv_layer *layers);
+/* The images' channels are padded. No gradient. */
+ng_tensor *ng_conv(const ng_conv_stage *stage, ng_tensor *x, ng_tensor *skip);
+
 #endif
