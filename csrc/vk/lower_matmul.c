@@ -236,7 +236,6 @@ static bool emit_product(ng_vk_lowering *lowering, const method *how, ng_vk_disp
         constants[MATRIX_M] = how->matrix->m;
         constants[MATRIX_N] = how->matrix->n;
         constants[MATRIX_K] = how->matrix->k;
-        constants[DRIVER_ROUNDS] = lowering->caps->tier == NG_VK_MATRIX2;
     }
     int64_t tiles = (int64_t)args.tiles[0] * args.tiles[1];
     return emit(lowering, &dispatch, args, tiles * p->batch * how->splits);
