@@ -56,12 +56,16 @@ def train(settings: Settings) -> Iterator[Row]:
 
 def encode(settings: Settings) -> Iterator[Row]:
     ours, peer = _train_ours(), functools.cache(_train_peer)
-    yield _row(
-        "BPE encoding, 20 MB",
+    text = "".join(_documents())
+    row = _row(
+        "BPE encoding, 20 MB, one text",
         settings,
-        lambda: [ours.encode_array(document) for document in _documents()],
-        lambda: peer().encode_batch_fast(_documents()),
+        lambda: ours.encode_array(text),
+        lambda: peer().encode_batch_fast(_documents()),  # one text would give it only one core
     )
+    yield row
+    seconds = seconds_per_call(lambda: list(map(ours.encode_array, _documents())), settings)
+    yield row._replace(work="BPE encoding, 20 MB, file by file", ours=seconds)
 
 
 BENCHMARKS: dict[str, Benchmark] = {"tokenizer/train": train, "tokenizer/encode": encode}

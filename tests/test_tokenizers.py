@@ -15,7 +15,7 @@ from model_files import CHAT, FIXTURES, TEXT
 
 from nanogpt.errors import UnknownCharacterWarning
 from nanogpt.files import read_model, write_model
-from nanogpt.tokenizers import BPETokenizer, CharTokenizer
+from nanogpt.tokenizers import BPETokenizer, CharTokenizer, bpe
 from nanogpt.tokenizers.genai import SPECIALS
 
 EOS, BOS, UNKNOWN, _, USER, USER_END, ASSISTANT, ASSISTANT_END = range(8)
@@ -132,6 +132,16 @@ def test_more_distinct_words_than_the_encoder_remembers():
     twice = tokenizer.encode_array("".join(words * 2)).reshape(2, -1)
     np.testing.assert_array_equal(twice[0], twice[1])
     assert tokenizer.decode(twice[1]) == "".join(words)
+
+
+@pytest.mark.parametrize("threads", ["1", "50"])
+def test_threads_change_no_ids(monkeypatch, threads):
+    text = "".join(random.Random(0).choices("ab  \n\n😀", k=3000))
+    tokenizer = BPETokenizer.train(text, 80)
+    expected = tokenizer.encode(text)
+    monkeypatch.setattr(bpe, "_THREAD_CHARACTERS", 8)
+    monkeypatch.setenv("NANOGPT_THREADS", threads)
+    assert tokenizer.encode(text) == expected
 
 
 def test_round_trip_with_emoji_and_the_names_of_special_tokens(tokenizer):

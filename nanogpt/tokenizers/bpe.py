@@ -1,9 +1,11 @@
 """Byte-pair encoding over code points."""
 
 import functools
+import os
+import re
 import reprlib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ SEPARATING_SPACES = "\t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" +
     map(chr, range(0x2000, 0x200B))
 )
 _EMOJI_BLOCKS = range(0x1F000, 0x1FB00)
+_THREAD_CHARACTERS = 1 << 20  # a thread works each word out once, so it needs this many to gain
 
 
 class BPETokenizer(GenaiTokenizer):
@@ -77,7 +80,7 @@ class BPETokenizer(GenaiTokenizer):
 
     def encode_array(self, text: str) -> NDArray[np.int32]:
         alphabet = _core.text_alphabet(text)
-        ids = _core.bpe_encode(self._encoder, text, _separators(alphabet))
+        ids = self._symbols(text, _separators(alphabet))
         if ids.max(initial=0) >= self._first_stray:
             lost = ids >= self._first_stray
             strays = set((ids[lost] - self._first_stray).tolist()) - {len(self._strays)}
@@ -85,6 +88,31 @@ class BPETokenizer(GenaiTokenizer):
             warn(UnknownCharacterWarning([*unknown, *"".join(self._strays[i] for i in strays)]))
             ids[lost] = self.unknown_id
         return ids
+
+    def _symbols(self, text: str, separators: str) -> NDArray[np.int32]:
+        encoder = self._encoder
+        if len(text) < 2 * _THREAD_CHARACTERS:
+            return _core.bpe_encode(encoder, text, separators)
+        from concurrent.futures import ThreadPoolExecutor
+
+        threads = int(os.environ.get("NANOGPT_THREADS") or _core.processor_count())
+        with ThreadPoolExecutor(threads) as pool:
+            # Pieces stay short enough for Ctrl-C, which must wait for those that have begun.
+            length = min(max(len(text) // threads, _THREAD_CHARACTERS), 4 * _THREAD_CHARACTERS)
+            parts = pool.map(
+                lambda cut: _core.bpe_encode(encoder, text[cut], separators), _cuts(text, length)
+            )
+            return np.concatenate(list(parts))
+
+
+def _cuts(text: str, length: int) -> Iterator[slice]:
+    """Pieces of about `length` characters. A run of line breaks always starts a word."""
+    start = 0
+    while start < len(text):
+        match = re.compile("[^\n]\n").search(text, start + length)
+        end = match.start() + 1 if match else len(text)
+        yield slice(start, end)
+        start = end
 
 
 def _checked_merge(merge: Sequence[str]) -> tuple[str, str]:
