@@ -10,6 +10,7 @@
 #include "tier.h"
 
 #define BUFFER_PADDING 256
+#define NODES_AHEAD 2
 
 struct ng_plan {
     const ng_node *nodes;
@@ -128,16 +129,32 @@ static size_t cpu_scratch(ng_device *device, const ng_node *node) {
     return kernel->scratch ? kernel->scratch(node) : 0;
 }
 
-static bool cpu_execute(ng_device *device, const ng_node *node) {
-    (void)device;
+static bool run_node(const ng_node *node, ng_region upcoming) {
     bool profiling = ng_profiling();
     double start = profiling ? ng_seconds() : 0;
     ng_caller caller;
     if (!ng_worker_enter(&caller)) return false;
+    caller.worker.upcoming = upcoming;
     tier->kernels[node->op].run(node, &caller.worker);
     ng_worker_leave(&caller);
     if (profiling) ng_profile_add(node, ng_op_name(node->op), true, ng_seconds() - start);
     return true;
+}
+
+static bool cpu_execute(ng_device *device, const ng_node *node) {
+    (void)device;
+    return run_node(node, (ng_region){0});
+}
+
+/* The weights that one of the next few nodes will stream, if any. */
+static ng_region upcoming_weights(const ng_plan *plan, size_t at) {
+    for (size_t i = at + 1; i < NG_MIN(at + 1 + NODES_AHEAD, plan->count); i++) {
+        if (plan->nodes[i].op != NG_OP_MATVEC) continue;
+        const ng_operand *w = &plan->nodes[i].operands[NG_MATVEC_W];
+        const char *start = (const char *)w->buffer + w->offset;
+        return (ng_region){start, start + (plan->nodes[i].matvec.gated ? w->bytes / 2 : w->bytes)};
+    }
+    return (ng_region){0};
 }
 
 static ng_plan *cpu_plan(ng_device *device, const ng_node *nodes, size_t count, size_t commit) {
@@ -148,11 +165,12 @@ static ng_plan *cpu_plan(ng_device *device, const ng_node *nodes, size_t count, 
 }
 
 static bool cpu_run(ng_device *device, ng_plan *plan, int times) {
+    (void)device;
     for (int time = 0; time < times; time++) {
         for (size_t i = 0; i < plan->count; i++) {
             bool may_stop = time == 0 && i <= plan->commit;
             if (may_stop && ng_interrupted()) return false;
-            if (!cpu_execute(device, &plan->nodes[i])) return false;
+            if (!run_node(&plan->nodes[i], upcoming_weights(plan, i))) return false;
         }
     }
     return true;

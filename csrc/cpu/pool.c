@@ -1,6 +1,7 @@
-/* A loop is cut into pieces, and each thread's share of them is one atomic word. The owner takes
- * from its front and others from its back. The caller waits for pieces, never for threads, so one
- * that is asleep or has lost its core holds nothing up. */
+/* Each thread's share of a loop is a range of grains in one atomic word. The owner takes pieces
+ * from its front and others from its back, ever smaller so that all finish together. The caller
+ * waits for pieces, never for threads, so one that is asleep or has lost its core holds nothing up.
+ */
 #include "pool.h"
 
 #include <stdatomic.h>
@@ -9,14 +10,18 @@
 #include "../platform.h"
 #include "processor.h"
 
-#define PIECES_PER_THREAD 16
+#define PIECE_DIVISOR 4          /* a piece is this fraction of what is left of a share */
+#define LONE_PIECES 64           /* of a loop whose caller is waiting for the pool */
+#define FETCH_BYTES (128 * 1024) /* of upcoming memory, at most */
+#define FETCH_BYTES_PER_SPIN 256
 #define SPINS_PER_YIELD 256
 #define SECONDS_BEFORE_SLEEP 5e-4
 
 typedef struct {
     _Alignas(128) _Atomic uint64_t share; /* end << 32 | first */
     _Alignas(128) ng_worker worker;
-    uint64_t memo_loop; /* the loop that the worker's memo belongs to */
+    uint64_t memo_loop;  /* the loop that the worker's memo belongs to */
+    ng_region unfetched; /* of its share of worker.upcoming */
     ng_thread thread;
 } member;
 
@@ -24,14 +29,16 @@ typedef struct {
 typedef struct {
     ng_task *task;
     const void *context;
-    int64_t begin, end, piece;
+    int64_t begin, end, grain;
+    ng_region upcoming;
     uint64_t serial;
 } loop;
 
 static struct {
     _Alignas(128) loop loop;
-    _Alignas(128) _Atomic int64_t unfinished;
-    _Alignas(128) atomic_bool taken; /* by a calling thread, which is then member 0 */
+    _Alignas(128) _Atomic int64_t unfinished; /* grains */
+    _Alignas(128) atomic_bool taken;          /* by a calling thread, which is then member 0 */
+    uint64_t serial;                          /* of the last loop */
     _Alignas(128) atomic_int sleepers;
     atomic_int running; /* members, or 0 before they start */
     atomic_bool closing;
@@ -46,26 +53,51 @@ static _Atomic(float *) spare_workspace;
 
 static bool has_pieces(uint64_t share) { return (uint32_t)share < share >> 32; }
 
-/* The number of a piece of `owner`'s share, or -1. */
-static int64_t take_piece(member *owner, bool from_front) {
+/* Returns how many grains it took from `owner`'s share, and sets `first` to the first of them. */
+static int64_t take_piece(member *owner, bool from_front, int64_t *first) {
     uint64_t share = atomic_load(&owner->share);
     while (has_pieces(share)) {
-        uint64_t rest = from_front ? share + 1 : share - ((uint64_t)1 << 32);
-        if (atomic_compare_exchange_weak(&owner->share, &share, rest))
-            return from_front ? (uint32_t)share : (int64_t)(rest >> 32);
+        int64_t front = (uint32_t)share, end = (int64_t)(share >> 32);
+        int64_t grains = ng_ceil_div(end - front, PIECE_DIVISOR);
+        *first = from_front ? front : end - grains;
+        uint64_t rest = from_front ? share + grains : share - ((uint64_t)grains << 32);
+        if (atomic_compare_exchange_weak(&owner->share, &share, rest)) return grains;
     }
-    return -1;
+    return 0;
+}
+
+static void join_loop(member *self, const loop *current) {
+    self->memo_loop = current->serial;
+    self->worker.memo = -1;
+    ng_region next = current->upcoming;
+    if (next.start == self->worker.upcoming.start) return;
+    self->worker.upcoming = next;
+    int64_t bytes = (next.end - next.start) / atomic_load(&pool.running);
+    const char *start = bytes ? next.start + self->worker.index * bytes : NULL;
+    self->unfetched = (ng_region){start, start ? start + NG_MIN(bytes, FETCH_BYTES) : NULL};
+}
+
+/* Decoding is bound by memory, which would otherwise rest whenever a thread waits. */
+static void spin(member *self) {
+    if (self->unfetched.start == self->unfetched.end) {
+        ng_spin_pause();
+        return;
+    }
+    int64_t bytes = NG_MIN(self->unfetched.end - self->unfetched.start, FETCH_BYTES_PER_SPIN);
+    for (int64_t i = 0; i < bytes; i += CACHE_LINE)
+        __builtin_prefetch(self->unfetched.start + i, 0, 2);
+    self->unfetched.start += bytes;
 }
 
 static void drain(member *self, member *owner) {
     int64_t done = 0;
-    for (int64_t piece; (piece = take_piece(owner, owner == self)) >= 0; done++) {
+    for (int64_t first, grains; (grains = take_piece(owner, owner == self, &first));
+         done += grains) {
         const loop *current = &pool.loop;
-        if (self->memo_loop != current->serial) self->worker.memo = -1;
-        self->memo_loop = current->serial;
-        int64_t begin = current->begin + piece * current->piece;
-        current->task(current->context, begin, NG_MIN(begin + current->piece, current->end),
-                      &self->worker);
+        if (self->memo_loop != current->serial) join_loop(self, current);
+        int64_t begin = current->begin + first * current->grain;
+        current->task(current->context, begin,
+                      NG_MIN(begin + grains * current->grain, current->end), &self->worker);
     }
     if (done) atomic_fetch_sub(&pool.unfinished, done);
 }
@@ -86,9 +118,9 @@ static bool is_wanted(member *self) {
 static void await_work(member *self) {
     double deadline = 0;
     for (;;) {
-        for (int spin = 0; spin < SPINS_PER_YIELD; spin++) {
+        for (int i = 0; i < SPINS_PER_YIELD; i++) {
             if (is_wanted(self)) return;
-            ng_spin_pause();
+            spin(self);
         }
         double now = ng_seconds();
         if (deadline == 0) deadline = now + SECONDS_BEFORE_SLEEP;
@@ -190,24 +222,25 @@ void ng_worker_leave(ng_caller *caller) {
 
 static void share_out(const ng_worker *caller, loop next) {
     if (!atomic_load(&pool.running)) start_members();
-    int64_t pieces = ng_ceil_div(next.end - next.begin, next.piece);
+    int64_t grains = ng_ceil_div(next.end - next.begin, next.grain);
     int64_t threads = atomic_load(&pool.running);
-    threads = NG_MIN(threads, pieces);
-    next.serial = pool.loop.serial + 1;
+    threads = NG_MIN(threads, grains);
+    next.serial = ++pool.serial;
     pool.loop = next;
-    pool.members[0].worker = *caller;
-    atomic_store_explicit(&pool.unfinished, pieces, memory_order_relaxed);
+    member *self = &pool.members[0];
+    self->worker.workspace = caller->workspace;
+    atomic_store_explicit(&pool.unfinished, grains, memory_order_relaxed);
     for (int64_t i = threads - 1; i >= 0; i--) {
-        uint64_t first = pieces * i / threads, end = pieces * (i + 1) / threads;
+        uint64_t first = grains * i / threads, end = grains * (i + 1) / threads;
         atomic_store_explicit(&pool.members[i].share, end << 32 | first, memory_order_release);
     }
     atomic_thread_fence(memory_order_seq_cst);
     if (atomic_load(&pool.sleepers)) wake_sleepers();
 
-    work(&pool.members[0]);
-    for (unsigned spin = 1; atomic_load(&pool.unfinished); spin++) {
-        ng_spin_pause();
-        if (spin % SPINS_PER_YIELD == 0) ng_thread_yield();
+    work(self);
+    for (unsigned i = 1; atomic_load(&pool.unfinished); i++) {
+        spin(self);
+        if (i % SPINS_PER_YIELD == 0) ng_thread_yield();
     }
 }
 
@@ -218,11 +251,11 @@ void ng_parallel(ng_worker *caller, ng_task *task, const void *context, int64_t 
         task(context, 0, count, caller);
         return;
     }
-    int64_t piece = ng_round_up(ng_ceil_div(count, (int64_t)pool.size * PIECES_PER_THREAD), grain);
     /* While another calling thread has the pool, this one makes headway alone. */
+    int64_t piece = ng_round_up(ng_ceil_div(count, LONE_PIECES), grain);
     for (int64_t begin = 0; begin < count; begin += piece) {
         if (!atomic_exchange(&pool.taken, true)) {
-            share_out(caller, (loop){task, context, begin, count, piece, 0});
+            share_out(caller, (loop){task, context, begin, count, grain, caller->upcoming, 0});
             atomic_store_explicit(&pool.taken, false, memory_order_release);
             return;
         }

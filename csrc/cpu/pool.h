@@ -4,14 +4,20 @@
 
 #include "../base.h"
 
+#define CACHE_LINE 64
 #define NG_MAX_THREADS 256
 #define NG_WORKSPACE_FLOATS ((int64_t)1 << 20)
 
+typedef struct {
+    const char *start, *end;
+} ng_region;
+
 /* A thread at work: one of the pool's, or the caller's. */
 typedef struct {
-    int index;        /* below ng_pool_size(), and unique among the threads of one loop */
-    float *workspace; /* NG_WORKSPACE_FLOATS of its own, on a 64-byte boundary */
-    int64_t memo;     /* -1 as a loop starts; a task notes here what it left in the workspace */
+    int index;          /* below ng_pool_size(), and unique among the threads of one loop */
+    float *workspace;   /* NG_WORKSPACE_FLOATS of its own, on a 64-byte boundary */
+    int64_t memo;       /* -1 as a loop starts; a task notes here what it left in the workspace */
+    ng_region upcoming; /* memory that a coming loop will read in order; idle threads fetch it */
 } ng_worker;
 
 /* Does items `begin` to `end` - 1 of a loop. It may not start a loop itself. */

@@ -10,8 +10,6 @@
 #define TIERED_AS(name, tier) TIERED_JOIN(name, tier)
 #define TIERED_JOIN(name, tier) ng_##name##_##tier
 
-#define CACHE_LINE 64
-
 /* An operand's first element, or NULL if it is absent. */
 INLINE void *operand(const ng_node *node, int index) {
     const ng_operand *found = &node->operands[index];
