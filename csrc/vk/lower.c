@@ -3,9 +3,6 @@
 
 #define SCRATCH_ALIGNMENT 256
 
-#pragma weak ng_vk_lower_attention
-#pragma weak ng_vk_lower_attention_grad
-
 static bool (*const LOWERINGS[NG_OP_COUNT])(ng_vk_lowering *) = {
     [NG_OP_MAP] = ng_vk_lower_map,
     [NG_OP_REDUCE] = ng_vk_lower_reduce,

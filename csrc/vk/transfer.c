@@ -2,9 +2,11 @@
  * one goes in slices, so that the host fills or empties one while the device moves another. */
 #include <string.h>
 
+#include "../cpu/pool.h"
 #include "runtime.h"
 
 #define SLICE_BYTES ((size_t)8 << 20)
+#define COPY_GRAIN ((int64_t)128 << 10) /* bytes */
 
 typedef enum { UPLOAD, DOWNLOAD } direction;
 
@@ -40,6 +42,26 @@ static char *copy_in_batch(ng_vk_device *device, direction way, const ng_buffer 
     return queue->staging.mapped + at;
 }
 
+typedef struct {
+    char *to;
+    const char *from;
+} host_copy;
+
+static void copy_part(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+    const host_copy *copy = context;
+    (void)worker;
+    memcpy(copy->to + begin, copy->from + begin, (size_t)(end - begin));
+}
+
+/* One core copies several times slower than the bus does, so this borrows the CPU's threads. */
+static bool copy_on_host(host_copy copy, size_t bytes) {
+    ng_caller caller;
+    if (!ng_cpu_backend.open(ng_cpu_backend.device(0)) || !ng_worker_enter(&caller)) return false;
+    ng_parallel(&caller.worker, copy_part, &copy, (int64_t)bytes, COPY_GRAIN);
+    ng_worker_leave(&caller);
+    return true;
+}
+
 /* The staging memory for slice number `index` of a transfer, once the device is done with it. */
 static char *await_slice(ng_vk_device *device, size_t index) {
     ng_vk_block *block = &device->slices[index % NG_VK_SLICES];
@@ -73,9 +95,10 @@ bool ng_vk_write(ng_vk_device *device, ng_buffer *buffer, size_t offset, const v
     }
     for (size_t i = 0; i * SLICE_BYTES < bytes; i++) {
         char *staging = await_slice(device, i);
-        if (!staging) return false;
-        memcpy(staging, (const char *)data + i * SLICE_BYTES, slice_bytes(i, bytes));
-        if (!submit_slice(device, UPLOAD, buffer, offset, bytes, i)) return false;
+        const host_copy copy = {staging, (const char *)data + i * SLICE_BYTES};
+        if (!staging || !copy_on_host(copy, slice_bytes(i, bytes)) ||
+            !submit_slice(device, UPLOAD, buffer, offset, bytes, i))
+            return false;
     }
     return true;
 }
@@ -93,9 +116,8 @@ bool ng_vk_read(ng_vk_device *device, ng_buffer *buffer, size_t offset, void *da
             if (!await_slice(device, asked) ||
                 !submit_slice(device, DOWNLOAD, buffer, offset, bytes, asked))
                 return false;
-        const char *staging = await_slice(device, i);
-        if (!staging) return false;
-        memcpy((char *)data + i * SLICE_BYTES, staging, slice_bytes(i, bytes));
+        const host_copy copy = {(char *)data + i * SLICE_BYTES, await_slice(device, i)};
+        if (!copy.from || !copy_on_host(copy, slice_bytes(i, bytes))) return false;
     }
     return true;
 }
