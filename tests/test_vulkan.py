@@ -98,7 +98,8 @@ def test_forked_child_is_told_to_spawn(gpu):
             sys.exit()
         print(os.wait()[1], float(ng.sum(x + x)))
     """
-    assert python(code).split() == ["True", "3.0", "0", "6.0"]
+    # The validation layer's own destructors hang in a forked child.
+    assert python(code, NANOGPT_VULKAN_VALIDATE="").split() == ["True", "3.0", "0", "6.0"]
 
 
 def test_exit_with_work_in_flight(gpu):
@@ -114,7 +115,7 @@ def test_long_dispatches_are_cut_up_and_can_be_interrupted(gpu):
     """A fresh process takes the device to be slow, so it cuts this work into many submissions."""
     code = f"""
         import signal
-        values = np.random.default_rng(0).integers(-3, 4, (2, 512, 512)).astype(np.float32)
+        values = np.random.default_rng(0).integers(-3, 4, (2, 480, 480)).astype(np.float32)
         a, b = (ng.asarray(v, device={gpu!r}) for v in values)
         print(np.array_equal(ng.compile(lambda: a @ b)().numpy(), values[0] @ values[1]))
         program, _ = ng._core.record(lambda: a @ b)

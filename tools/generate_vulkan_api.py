@@ -32,7 +32,10 @@ def type_declarations(registry: Any) -> Iterator[tuple[str, str]]:
         yield name, f"typedef uint{bits.bitWidth}_t {name};"
     for name, struct in registry.structs.items():
         members = "".join(f"{member.cDeclaration};\n" for member in struct.members)
-        yield name, f"typedef {'union' if struct.union else 'struct'} {name} {{\n{members}}} {name};"
+        yield (
+            name,
+            f"typedef {'union' if struct.union else 'struct'} {name} {{\n{members}}} {name};",
+        )
     for name, pointer in registry.funcPointers.items():
         yield name, pointer.cFunctionPointer
     for name, command in registry.commands.items():
