@@ -129,6 +129,12 @@ static size_t cpu_scratch(ng_device *device, const ng_node *node) {
     return kernel->scratch ? kernel->scratch(node) : 0;
 }
 
+static size_t cpu_pack_conv(ng_device *device, const ng_conv_params *params,
+                            const ng_conv_layer *layers, void *packed) {
+    (void)device;
+    return tier->pack_conv(params, layers, packed);
+}
+
 static bool run_node(const ng_node *node, ng_region upcoming) {
     bool profiling = ng_profiling();
     double start = profiling ? ng_seconds() : 0;
@@ -191,6 +197,7 @@ const ng_backend ng_cpu_backend = {
     .read = cpu_read,
     .synchronize = cpu_synchronize,
     .scratch = cpu_scratch,
+    .pack_conv = cpu_pack_conv,
     .execute = cpu_execute,
     .plan = cpu_plan,
     .run = cpu_run,

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     const char *name;
     ng_cpu_kernel kernels[NG_OP_COUNT];
+    size_t (*pack_conv)(const ng_conv_params *params, const ng_conv_layer *layers, void *packed);
 } ng_cpu_tier;
 
 extern const ng_cpu_tier ng_tier_portable, ng_tier_avx2, ng_tier_avx512, ng_tier_neon;

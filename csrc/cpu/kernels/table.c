@@ -23,5 +23,7 @@ const ng_cpu_tier TIERED(tier) = {
         [NG_OP_CLIP] = {TIERED(clip), NULL},
         [NG_OP_ADAMW] = {TIERED(adamw), NULL},
         [NG_OP_SAMPLE] = {TIERED(sample), NULL},
+        [NG_OP_CONV] = {TIERED(conv), TIERED(conv_scratch)},
     },
+    TIERED(pack_conv),
 };
