@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "conv_weights.h"
 #include "runtime.h"
 
 #define MAX_DEVICES 32
@@ -157,6 +158,11 @@ static size_t scratch_bytes(ng_device *base, const ng_node *node) {
     return lowered ? lowering.scratch_bytes : 0;
 }
 
+static size_t pack_conv(ng_device *base, const ng_conv_params *params, const ng_conv_layer *layers,
+                        void *packed) {
+    return ng_vk_pack_conv(&((ng_vk_device *)base)->caps, params, layers, packed);
+}
+
 static bool execute(ng_device *base, const ng_node *node) {
     ng_vk_device *device = enter(base);
     if (!device) return false;
@@ -213,6 +219,7 @@ const ng_backend ng_vulkan_backend = {
     .read = read_buffer,
     .synchronize = synchronize,
     .scratch = scratch_bytes,
+    .pack_conv = pack_conv,
     .execute = execute,
     .plan = make_plan,
     .run = run_plan,

@@ -20,6 +20,7 @@ static bool (*const LOWERINGS[NG_OP_COUNT])(ng_vk_lowering *) = {
     [NG_OP_CLIP] = ng_vk_lower_clip,
     [NG_OP_ADAMW] = ng_vk_lower_adamw,
     [NG_OP_SAMPLE] = ng_vk_lower_sample,
+    [NG_OP_CONV] = ng_vk_lower_conv,
 };
 
 bool ng_vk_lower(ng_vk_lowering *lowering) {

@@ -83,5 +83,6 @@ bool ng_vk_lower_matmul(ng_vk_lowering *lowering);
 bool ng_vk_lower_matvec(ng_vk_lowering *lowering);
 bool ng_vk_lower_attention(ng_vk_lowering *lowering);
 bool ng_vk_lower_attention_grad(ng_vk_lowering *lowering);
+bool ng_vk_lower_conv(ng_vk_lowering *lowering);
 
 #endif
