@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,10 +14,7 @@ import nanogpt as ng
 from nanogpt import _core
 from nanogpt.device import open_device
 
-SAMPLER = np.dtype(
-    [("temperature", "f4"), ("top_k", "i4"), ("top_p", "f4"), ("min_p", "f4"), ("penalty", "f4")]
-    + [("seed", "u4", 2), ("drawn", "u4")]
-)
+SAMPLER = np.dtype("f4, i4, f4, f4, f4, 2u4, u4")  # ng_sampler of csrc/node.h
 TIERS = ["plain", "half", "matrix", "matrix2"]
 
 
@@ -100,6 +98,29 @@ def test_forked_child_is_told_to_spawn(gpu):
     """
     # The validation layer's own destructors hang in a forked child.
     assert python(code, NANOGPT_VULKAN_VALIDATE="").split() == ["True", "3.0", "0", "6.0"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="replaces the loader")
+def test_lost_device_refuses_all_further_work(gpu, tmp_path):
+    source = Path(__file__).with_name("lossy_loader.c")
+    shim = tmp_path / "libvulkan.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", shim, "-ldl"], check=True)
+    real = next(w for w in Path("/proc/self/maps").read_text().split() if "/libvulkan.so" in w)
+    code = f"""
+        import os
+        x, step = ng.ones(3, device={gpu!r}), ng.compile(lambda x: x + 1)
+        print(float(ng.sum(step(x))))
+        os.environ["LOSE_DEVICE"] = "1"
+        for use in (lambda: step(x), x.numpy, lambda: ng.ones(3, device={gpu!r})):
+            try:
+                use()
+            except ng.DeviceError as error:
+                print("was lost" in str(error))
+            os.environ.pop("LOSE_DEVICE", None)
+        del x, step
+    """
+    search = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    assert python(code, REAL_LOADER=real, LD_LIBRARY_PATH=search).split() == ["6.0"] + ["True"] * 3
 
 
 def test_exit_with_work_in_flight(gpu):
@@ -226,7 +247,7 @@ def draw(device, logits, samplers, times):
 
 @pytest.mark.parametrize("vocab", [1, 80, 2000, 5003, 50_257])
 def test_sampling_draws_what_the_cpu_draws(gpu, vocab):
-    settings = [
+    settings = [  # temperature, top-k, top-p, min-p, repetition penalty
         (1, 0, 1, 0, 1),
         (0, 0, 1, 0, 1.5),
         (0.7, 1, 1, 0, 1),
