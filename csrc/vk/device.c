@@ -64,6 +64,9 @@ static bool create_handle(ng_vk_device *device) {
         .cooperativeMatrixPerElementOperations = true,
         .cooperativeMatrixTensorAddressing = true,
         .cooperativeMatrixBlockLoads = true};
+    VkPhysicalDevicePipelineRobustnessFeatures robustness = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_ROBUSTNESS_FEATURES,
+        .pipelineRobustness = true};
     bool before13 = physical->properties.apiVersion < NG_VK_VERSION(1, 3);
     const struct {
         bool wanted;
@@ -71,6 +74,7 @@ static bool create_handle(ng_vk_device *device) {
         const char *extension;
     } parts[] = {
         {physical->portability_subset, NULL, VK_KHR_PORTABILITY_SUBSET_EXTENSION_NAME},
+        {physical->optional_bounds_checks, &robustness, VK_EXT_PIPELINE_ROBUSTNESS_EXTENSION_NAME},
         {tier >= NG_VK_HALF, &storage, NULL},
         {tier >= NG_VK_HALF, &size_control,
          before13 ? VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME : NULL},

@@ -20,6 +20,7 @@ typedef struct {
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
     VkPhysicalDeviceCooperativeMatrix2FeaturesNV matrix2;
     VkPhysicalDeviceShaderBfloat16FeaturesKHR bf16;
+    VkPhysicalDevicePipelineRobustnessFeatures robustness;
 } survey;
 
 static bool offers(const survey *found, const char *extension) {
@@ -79,7 +80,11 @@ static void query_features(ng_vk_physical *physical, survey *found) {
             VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV);
     if (offers(found, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME))
         ASK(query, found->bf16, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR);
+    if (offers(found, VK_EXT_PIPELINE_ROBUSTNESS_EXTENSION_NAME))
+        ASK(query, found->robustness,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_ROBUSTNESS_FEATURES);
     vkGetPhysicalDeviceFeatures2(physical->handle, &query);
+    physical->optional_bounds_checks = found->robustness.pipelineRobustness;
     physical->int16 = query.features.shaderInt16;
     physical->portability_subset = offers(found, VK_KHR_PORTABILITY_SUBSET_EXTENSION_NAME);
 }

@@ -46,7 +46,7 @@ typedef struct {
     VkPhysicalDeviceSubgroupSizeControlProperties subgroup_sizes;
     VkPhysicalDeviceShaderIntegerDotProductProperties dot_products;
     uint32_t queue_family, timestamp_bits;
-    bool portability_subset, int16;
+    bool portability_subset, int16, optional_bounds_checks;
 } ng_vk_physical;
 
 /* Fills in what is known before the device is opened. Returns why it is unusable, or NULL. */
