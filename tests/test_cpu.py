@@ -234,3 +234,15 @@ def test_attention_too_long_for_a_thread_workspace():
     )
     np.testing.assert_allclose(long[:, :start], short, atol=2e-5)
     assert not long[:, start:].any()
+
+
+def test_a_broadcast_copy_keeps_every_bit():
+    column = np.array([[2**31 - 1], [2**24 + 1]], np.int32)
+    copy = ng.broadcast_to(cpu(column), (2, 50)).copy()
+    np.testing.assert_array_equal(copy.numpy(), np.broadcast_to(column, (2, 50)))
+
+
+def test_batches_that_overlap_in_memory():
+    a, rows = normal(3, 9, 1000), normal(1000, 400)
+    b = np.lib.stride_tricks.as_strided(rows, (3, 1000, 140), (4 * 128, 4 * 400, 4))
+    np.testing.assert_allclose((cpu(a) @ cpu(b)).numpy(), a.astype(float) @ b, atol=1e-3)

@@ -26,18 +26,22 @@ INLINE void copy_as(size_t size, view to, view from, int64_t rows, int64_t colum
         const char *source = (const char *)from.data + i * from.row_step * (int64_t)size;
         if (to.step == 1 && from.step == 1 && columns >= LANES) {
             memmove(target, source, columns * size);
-            continue;
+        } else if (to.step == 1 && from.step == 0 && columns >= LANES) {
+            uint32_t bits;
+            memcpy(&bits, source, size);
+            for (int64_t j = 0; j < columns; j++) memcpy(target + j * size, &bits, size);
+        } else {
+            for (int64_t j = 0; j < columns; j++)
+                memmove(target + j * to.step * (int64_t)size,
+                        source + j * from.step * (int64_t)size, size);
         }
-        for (int64_t j = 0; j < columns; j++)
-            memmove(target + j * to.step * (int64_t)size, source + j * from.step * (int64_t)size,
-                    size);
     }
 }
 
 /* Moves bits between operands of one type. */
 static void copy(view to, view from, int64_t rows, int64_t columns) {
     size_t size = ng_dtype_size(to.dtype);
-    if (size == 4 && to.step == 1 && from.row_step == 1 && from.step != 1 && columns % LANES == 0)
+    if (size == 4 && to.step == 1 && from.row_step == 1 && from.step > 1 && columns % LANES == 0)
         TIERED(pack_transposed)(to.data, to.row_step, (matrix){from.data, NG_F32, from.step},
                                 columns, rows);
     else if (size == 4)
@@ -58,12 +62,6 @@ static void fill(float *buffer, float value, int64_t count) {
 
 /* The patch as contiguous floats: in `buffer`, unless it is that already. */
 static const float *gather(view from, int64_t rows, int64_t columns, float *buffer, void *spare) {
-    if (from.step == 0 && (rows == 1 || columns >= LANES || from.row_step == 0)) {
-        for (int64_t i = 0; i < rows; i++)
-            fill(buffer + i * columns, vec_load_as(from.data, from.dtype, i * from.row_step, 1)[0],
-                 columns);
-        return buffer;
-    }
     if (!is_dense(from, rows, columns)) {
         view dense = {from.dtype == NG_F32 ? buffer : spare, from.dtype, columns, 1};
         copy(dense, from, rows, columns);
@@ -121,7 +119,7 @@ static void apply(const ng_map_params *p, float *out, const float *const in[3], 
 static void map_patch(const ng_map_params *p, const view views[4], int64_t rows, int64_t columns,
                       ng_worker *worker) {
     view out = views[NG_MAP_OUT], a = views[NG_MAP_A];
-    if (p->function == NG_MAP_COPY && a.data && a.dtype == out.dtype && a.step != 0) {
+    if (p->function == NG_MAP_COPY && a.data && a.dtype == out.dtype) {
         copy(out, a, rows, columns);
         return;
     }

@@ -45,7 +45,7 @@ static int64_t even_piece(int64_t count, int64_t limit, int64_t unit) {
 
 static bool has_few_rows(const ng_matmul_params *p) {
     return p->m <= FEW_ROWS && p->transpose_b && !p->transpose_a && p->n >= STRIP_ROWS &&
-           (p->k + STRIP_ROWS) * ng_round_up(p->m, LANES) <= NG_WORKSPACE_FLOATS / 2;
+           p->k * (ng_round_up(p->m, LANES) + TILE_ROWS) <= NG_WORKSPACE_FLOATS / 2;
 }
 
 /* Cuts the result into bands of rows and blocks of columns so that the busiest thread, which copies
@@ -73,20 +73,29 @@ static void cut_bands(gemm *g) {
     g->band_blocks = ng_ceil_div(band_rows, g->rows);
 }
 
+/* Into how many pieces to cut each of `jobs` so that they share out evenly, or nearly so. */
+static int64_t cuts_for(int64_t jobs, int64_t threads) {
+    int64_t cuts = 1;
+    while (jobs * cuts % threads && jobs * cuts < 4 * threads) cuts++;
+    return cuts;
+}
+
 static gemm plan_gemm(const ng_matmul_params *p) {
-    gemm g = {.p = p, .parts = 1};
-    int64_t slices = ng_ceil_div(p->k, p->transpose_a ? TRANSPOSED_DEPTH : MAX_DEPTH);
-    if (p->transpose_a && slices > 1) slices += slices % 2;
-    g.depth = NG_MIN(ng_round_up(ng_ceil_div(p->k, slices), LANES), p->k);
-    double tasks = 2.0 * (double)(p->m * p->n) * (double)p->k / TASK_FLOPS;
-    int64_t threads = ng_ceil_div(ng_pool_size(), p->batch);
-    if (tasks < (double)threads) threads = (int64_t)tasks + 1;
+    gemm g = {.p = p, .parts = 1, .depth = even_piece(p->k, MAX_DEPTH, LANES)};
+    if (p->transpose_a) {
+        /* A power of two of slices, as most thread counts are. */
+        for (g.depth = p->k; g.depth > TRANSPOSED_DEPTH;) g.depth = ng_ceil_div(g.depth, 2);
+    }
+    g.depth = NG_MIN(g.depth, p->k);
+    int64_t threads = cuts_for(p->batch, ng_pool_size());
+    double worthwhile = 2.0 * (double)(p->m * p->n) * (double)p->k / TASK_FLOPS;
+    if (worthwhile < (double)threads) threads = (int64_t)worthwhile + 1;
 
     /* A small result with a long k would leave each thread a sliver that is mostly copying. */
-    slices = ng_ceil_div(p->k, g.depth);
+    int64_t slices = ng_ceil_div(p->k, g.depth);
     if (threads > 1 && slices >= NG_MIN(threads, 8) && p->m * p->n < threads * 128 * 128) {
         g.parts = slices;
-        threads = ng_ceil_div(threads, slices);
+        threads = cuts_for(slices, threads);
     }
     cut_result(&g, threads);
     cut_bands(&g);
@@ -109,7 +118,7 @@ typedef struct {
     int64_t ld_sums;
     bool accumulate;
     const epilogue *epilogue; /* NULL before the last slice */
-    lookahead next_a, next_b; /* what the next slice starts by copying */
+
 } block;
 
 /* Panels of TILE_COLUMNS columns, one after another. */
@@ -165,83 +174,106 @@ INLINE void multiply_tile_row(const block *blk, product *job, const float *packe
 /* `rows_after` more rows of A follow the block's. */
 static void multiply_block(const block *blk, const float *packed_b, int64_t rows_after) {
     const float *a = blk->a.data;
-    const int64_t lda = blk->a.ld, bytes = sizeof(float);
+    const int64_t lda = blk->a.ld;
     product job = {.a_row = lda, .a_step = 1, .ldb = TILE_COLUMNS, .depth = blk->depth};
     job.accumulate = blk->accumulate;
     for (int64_t i = 0; i < blk->rows; i += TILE_ROWS) {
         int64_t rows = NG_MIN(blk->rows - i, TILE_ROWS);
         int64_t next_rows = NG_MIN(blk->rows + rows_after - i - rows, TILE_ROWS);
         job.a = a + i * lda;
-        job.ahead = look_ahead(job.a + rows * lda, next_rows, blk->depth * bytes, lda * bytes);
+        job.ahead = look_ahead_at(submatrix(blk->a, i + rows, 0), next_rows, blk->depth);
         multiply_tile_row(blk, &job, packed_b, i, rows);
     }
 }
 
-static void multiply_transposed_block(const block *blk, const float *packed_b, float *strip) {
+/* Meanwhile it fetches what the next slice will copy: its first strip of A, and its B. */
+static void multiply_transposed_block(const block *blk, workspace *space, lookahead next_slice,
+                                      lookahead next_b) {
     product job = {.a_row = 1, .a_step = STRIP_ROWS, .ldb = TILE_COLUMNS, .depth = blk->depth};
     job.accumulate = blk->accumulate;
-    lookahead next_b = blk->next_b;
+
     for (int64_t first = 0; first < blk->rows; first += STRIP_ROWS) {
         int64_t rows = NG_MIN(blk->rows - first, STRIP_ROWS);
-        TIERED(pack)(strip, STRIP_ROWS, submatrix(blk->a, 0, first), blk->depth, rows);
+        TIERED(pack)(space->a, STRIP_ROWS, submatrix(blk->a, 0, first), blk->depth, rows);
         lookahead next_a =
             look_ahead_at(submatrix(blk->a, 0, first + rows), blk->depth, STRIP_ROWS);
-        if (first + rows == blk->rows) next_a = blk->next_a;
+        if (first + rows == blk->rows) next_a = next_slice;
         for (int64_t i = 0; i < rows; i += TILE_ROWS) {
             lookahead *ahead = next_a.rows > 0 ? &next_a : &next_b;
-            job.a = strip + i;
+            job.a = space->a + i;
             job.ahead = *ahead;
-            multiply_tile_row(blk, &job, packed_b, first + i, NG_MIN(rows - i, TILE_ROWS));
+            multiply_tile_row(blk, &job, space->b, first + i, NG_MIN(rows - i, TILE_ROWS));
             *ahead = job.ahead;
         }
     }
 }
 
-static void run_task(const gemm *g, int64_t task, ng_worker *worker) {
+/* Where a task's block lies. */
+typedef struct {
+    int64_t batch, part, row, column;
+} place;
+
+static place place_of(const gemm *g, int64_t task) {
+    int64_t group = task / g->band_blocks, bands = group / g->column_blocks,
+            parts = bands / g->bands;
+    return (place){.batch = parts / g->parts,
+                   .part = parts % g->parts,
+                   .row = (bands % g->bands * g->band_blocks + task % g->band_blocks) * g->rows,
+                   .column = group % g->column_blocks * g->columns};
+}
+
+/* Multiplies the slice that starts at term k. The worker's memo names the block of B that it holds.
+ */
+static void run_slice(const gemm *g, place at, int64_t k, block *blk, ng_worker *worker) {
     const ng_matmul_params *p = g->p;
     workspace *space = (workspace *)worker->workspace;
-    int64_t group = task / g->band_blocks, column_block = group % g->column_blocks;
-    int64_t band = group / g->column_blocks % g->bands, layer = group / g->column_blocks / g->bands;
-    int64_t batch = layer / g->parts, part = layer % g->parts;
-    int64_t row = (band * g->band_blocks + task % g->band_blocks) * g->rows;
-    int64_t column = column_block * g->columns;
-    if (row >= p->m) return;
+    matrix a = submatrix(g->a, 0, at.batch * p->batch_a),
+           b = submatrix(g->b, 0, at.batch * p->batch_b);
+    blk->depth = NG_MIN(p->k - k, g->depth);
+    blk->a = p->transpose_a ? submatrix(a, k, at.row) : submatrix(a, at.row, k);
+    blk->b = p->transpose_b ? submatrix(b, at.column, k) : submatrix(b, k, at.column);
 
-    epilogue e = epilogue_at(epilogue_at(g->epilogue, batch * p->m, 0), row, column);
-    matrix a = submatrix(g->a, 0, batch * p->batch_a), b = submatrix(g->b, 0, batch * p->batch_b);
-    block blk = {.rows = NG_MIN(p->m - row, g->rows), .columns = NG_MIN(p->n - column, g->columns)};
-    int64_t first = 0, end = p->k;
-    if (g->parts > 1) {
-        first = part * g->depth, end = NG_MIN(first + g->depth, p->k);
-        blk.ld_sums = ng_round_up(p->n, LANES);
-        blk.sums = g->partials + layer * partial_floats(p) + row * blk.ld_sums + column;
-    } else if (g->depth < p->k) {
-        blk.ld_sums = g->columns;
-        blk.sums = space->sums;
+    int64_t wanted = ((p->batch_b ? at.batch : 0) * p->k + k) * p->n + at.column;
+    if (worker->memo != wanted) pack_b(space->b, blk, p->transpose_b);
+    worker->memo = wanted;
+    if (!p->transpose_a) {
+        multiply_block(blk, space->b, p->m - at.row - blk->rows);
+        return;
     }
-    for (int64_t k = first; k < end; k += g->depth) {
-        blk.depth = NG_MIN(end - k, g->depth);
-        blk.a = p->transpose_a ? submatrix(a, k, row) : submatrix(a, row, k);
-        blk.b = p->transpose_b ? submatrix(b, column, k) : submatrix(b, k, column);
-        blk.accumulate = k > first;
-        int64_t next = k + blk.depth, next_depth = NG_MIN(p->k - next, g->depth);
-        blk.next_a = look_ahead_at(submatrix(a, next, row), next_depth, STRIP_ROWS);
-        blk.next_b =
-            look_ahead_at(submatrix(b, next, column), p->transpose_b ? 0 : next_depth, blk.columns);
-        blk.epilogue = g->parts == 1 && k + blk.depth == end ? &e : NULL;
-        /* A block of B is known by where it starts. */
-        int64_t b_start = (const char *)blk.b.data - (const char *)g->b.data;
-        if (worker->memo != b_start) pack_b(space->b, &blk, p->transpose_b);
-        worker->memo = b_start;
-        if (p->transpose_a)
-            multiply_transposed_block(&blk, space->b, space->a);
-        else
-            multiply_block(&blk, space->b, p->m - row - blk.rows);
+    int64_t next = k + blk->depth, next_depth = NG_MIN(p->k - next, g->depth);
+    lookahead next_a = look_ahead_at(submatrix(a, next, at.row), next_depth, STRIP_ROWS);
+    lookahead next_b =
+        look_ahead_at(submatrix(b, next, at.column), p->transpose_b ? 0 : next_depth, blk->columns);
+    multiply_transposed_block(blk, space, next_a, next_b);
+}
+
+static void run_task(const gemm *g, place at, ng_worker *worker) {
+    const ng_matmul_params *p = g->p;
+    block blk = {.rows = NG_MIN(p->m - at.row, g->rows),
+                 .columns = NG_MIN(p->n - at.column, g->columns)};
+    if (blk.rows <= 0) return;
+    if (g->parts > 1) {
+        blk.ld_sums = ng_round_up(p->n, LANES);
+        blk.sums = g->partials + (at.batch * g->parts + at.part) * partial_floats(p) +
+                   at.row * blk.ld_sums + at.column;
+        run_slice(g, at, at.part * g->depth, &blk, worker);
+        return;
+    }
+    if (g->depth < p->k) {
+        blk.ld_sums = g->columns;
+        blk.sums = ((workspace *)worker->workspace)->sums;
+    }
+    epilogue e = epilogue_at(g->epilogue, at.batch * p->m + at.row, at.column);
+    for (int64_t k = 0; k < p->k; k += g->depth) {
+        blk.accumulate = k > 0;
+        blk.epilogue = k + g->depth >= p->k ? &e : NULL;
+        run_slice(g, at, k, &blk, worker);
     }
 }
 
 static void run_tasks(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
-    for (int64_t task = begin; task < end; task++) run_task(context, task, worker);
+    for (int64_t task = begin; task < end; task++)
+        run_task(context, place_of(context, task), worker);
 }
 
 /* An item is a row of the result. */
@@ -261,13 +293,12 @@ static void add_parts(const void *context, int64_t begin, int64_t end, ng_worker
 /* sums[rows, ld] = `rows` rows of B, of which `rows_after` more follow, times packed_a[k, ld]. */
 static void stream_rows(const ng_matmul_params *p, matrix b, int64_t rows, int64_t rows_after,
                         const float *packed_a, float *sums, float *widened) {
-    int64_t ld = ng_round_up(p->m, LANES), bytes = (int64_t)ng_dtype_size(b.dtype);
+    int64_t ld = ng_round_up(p->m, LANES);
     product job = {.a_row = b.ld, .a_step = 1, .ldb = ld, .ldc = ld, .depth = p->k};
     for (int64_t i = 0; i < rows; i += TILE_ROWS) {
         int64_t count = NG_MIN(rows - i, TILE_ROWS);
         int64_t next_rows = NG_MIN(rows + rows_after - i - count, TILE_ROWS);
-        job.ahead =
-            look_ahead(submatrix(b, i + count, 0).data, next_rows, p->k * bytes, b.ld * bytes);
+        job.ahead = look_ahead_at(submatrix(b, i + count, 0), next_rows, p->k);
         job.a = submatrix(b, i, 0).data;
         if (b.dtype != NG_F32) {
             job.a_row = ng_round_up(p->k, LANES);

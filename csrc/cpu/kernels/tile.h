@@ -15,11 +15,6 @@ typedef struct {
 
 } lookahead;
 
-INLINE lookahead look_ahead(const void *start, int64_t rows, int64_t row_bytes, int64_t stride) {
-    if (rows > 0 && stride == row_bytes) row_bytes *= rows, rows = 1;
-    return (lookahead){start, (const char *)start + row_bytes, row_bytes, stride, rows};
-}
-
 /* C = A B, or C += A B, over `depth` terms, where A[i, k] = a[i a_row + k a_step]. The rows of B
  * and C are contiguous and are touched in whole vectors. */
 typedef struct {
@@ -70,7 +65,9 @@ void TIERED(pack)(float *to, int64_t ld, matrix from, int64_t rows, int64_t colu
 void TIERED(pack_transposed)(float *to, int64_t ld, matrix from, int64_t rows, int64_t columns);
 
 INLINE lookahead look_ahead_at(matrix m, int64_t rows, int64_t columns) {
-    int64_t size = (int64_t)ng_dtype_size(m.dtype);
-    return look_ahead(m.data, rows, columns * size, m.ld * size);
+    int64_t size = (int64_t)ng_dtype_size(m.dtype), row_bytes = columns * size;
+    if (rows > 0 && m.ld == columns) row_bytes *= rows, rows = 1;
+    return (lookahead){m.data, (const char *)m.data + row_bytes, row_bytes, m.ld * size, rows};
 }
+
 #endif
