@@ -14,14 +14,14 @@
 const uint PIECE = 4u;
 #include "matmul_steps.glsl"
 
-layout(constant_id = 19) const uint OWN_M = 4u;
-layout(constant_id = 20) const uint OWN_N = 4u;
+layout(constant_id = 18) const uint OWN_M = 4u;
+layout(constant_id = 19) const uint OWN_N = 4u;
 const uint DOWN = TILE_M / OWN_M, ACROSS = TILE_N / OWN_N; // invocations
 const uint BLOCKS_M = OWN_M / 4u, BLOCKS_N = OWN_N / 4u;
 
 // One line holds A's and B's elements of one k. The padding spreads transposing stores over banks.
 const uint LINE = TILE_M + TILE_N + 4u;
-shared float lines[STAGES * TILE_K * LINE];
+shared float lines[TILE_K * LINE];
 
 vec4 sums[OWN_M][BLOCKS_N];
 
@@ -31,19 +31,19 @@ uvec2 own_corner() {
     return 4u * uvec2(thread / (2u * ACROSS) * 2u + thread % 2u, thread / 2u % ACROSS);
 }
 
-void stash_piece(uint stage, uint side, uvec2 at, uvec4 bits) {
+void stash_piece(uint side, uvec2 at, uvec4 bits) {
     uint type = type_of(side);
     vec4 values = IS_16_BIT(type) ? unpack4(type, bits.xy) : uintBitsToFloat(bits);
     if (along_k(side)) at = at.yx;
-    uint first = (stage * TILE_K + at.x) * LINE + side * TILE_M + at.y;
+    uint first = at.x * LINE + side * TILE_M + at.y;
     [[unroll]] for (uint j = 0u; j < 4u; j++)
         lines[first + j * (along_k(side) ? LINE : 1u)] = values[j];
 }
 
 vec4 four_at(uint i) { return vec4(lines[i], lines[i + 1u], lines[i + 2u], lines[i + 3u]); }
 
-void multiply(uint stage) {
-    uvec2 first = stage * TILE_K * LINE + uvec2(0u, TILE_M) + own_corner();
+void multiply() {
+    uvec2 first = uvec2(0u, TILE_M) + own_corner();
     [[unroll]] for (uint k = 0u; k < TILE_K; k++) {
         vec4 b[BLOCKS_N];
         [[unroll]] for (uint j = 0u; j < BLOCKS_N; j++)
@@ -56,6 +56,8 @@ void multiply(uint stage) {
         }
     }
 }
+
+void prepare_to_finish() {}
 
 void finish_block(uint i, uint j, float factor) {
     uvec2 at = tile.corner + own_corner() + 4u * uvec2(i * DOWN, j * ACROSS);

@@ -12,85 +12,107 @@ layout(constant_id = 7) const bool HAS_PRE = false;
 layout(constant_id = 8) const bool SLOPE = false;
 layout(constant_id = 9) const bool OUT_ALIGNED = true; // ldc is a multiple of 4
 
+// A divisor, with the constants that turn division by it into a multiplication. A real division
+// is slow enough to show in the time of a small product.
+struct Radix {
+    uint value, multiplier, shift;
+};
+
 // Pairs are indexed by side: A, then B.
 layout(push_constant, std430) uniform Arguments {
     uvec2 size; // m and n
     uvec2 ld, batch_stride;
     uvec2 last; // the highest index that may be read
-    uvec2 tiles;
-    uint k, ldc, batches;
+    uint k, ldc;
     uint splits, split_k; // k is cut into `splits` pieces of `split_k`
     uint has_scale;
     float alpha;
+    Radix radices[4]; // of the index that says which part of the work is whose, lowest first
 } args;
 
 INPUT(2, bias, NG_F32)
 INPUT(3, scale, NG_F32)
-INPUT(4, residual, RESIDUAL_TYPE)
+// `residual` may be `out`, so it is not declared read-only. Compilers also move read-only loads
+// down to their use, where nothing hides the wait.
+VIEWS(4, , residual) LOADS(residual, RESIDUAL_TYPE)
 IN_OUT(5, pre, PRE_TYPE)
 OUTPUT(6, result, OUT_TYPE)
 
 uint workgroup_index() { return gl_WorkGroupID.y * NG_GRID_FOLD + gl_WorkGroupID.x; }
 
+// Removes the lowest digit of an index below 2^31.
+uint take_digit(inout uint index, uint place) {
+    uint high, low, whole = index;
+    umulExtended(index, args.radices[place].multiplier, high, low);
+    index = (high + index) >> args.radices[place].shift;
+    return whole - index * args.radices[place].value;
+}
+
 float product_factor() { return args.has_scale != 0u ? args.alpha * scale_load(0u) : args.alpha; }
 
-// The epilogue is in two parts so that a kernel can start many loads before it waits for one.
+uint result_index(uint plane, uvec2 at) { return (plane * args.size.x + at.x) * args.ldc + at.y; }
+
+// The epilogue is in two parts, so that a kernel can start its loads long before it needs them.
+// They stay bits until then.
 struct Addends {
-    vec4 bias, pre, residual;
+    vec4 bias;
+    uvec4 pre, residual;
 };
 
-uint result_index(uint batch, uvec2 at) { return (batch * args.size.x + at.x) * args.ldc + at.y; }
+#define LOAD_BITS(id, type, index, steps)                                                          \
+    (!OUT_ALIGNED      ? floatBitsToUint(vec4(id##_load(index), id##_load(index + steps.y),        \
+                                              id##_load(index + steps.z),                          \
+                                              id##_load(index + steps.w)))                         \
+     : IS_16_BIT(type) ? id##_pairs[index / 4u].xyxy                                               \
+                       : id##_quads[index / 4u])
+
+vec4 from_bits(uint type, uvec4 bits) {
+    return OUT_ALIGNED && IS_16_BIT(type) ? unpack4(type, bits.xy) : uintBitsToFloat(bits);
+}
 
 // `at` is a row and a multiple of 4, and may lie outside the result.
-Addends load_addends(uint batch, uvec2 at) {
+Addends load_addends(uint plane, uvec2 at) {
     at = min(at, uvec2(args.size.x - 1u, (args.size.y - 1u) & ~3u));
-    uint index = result_index(batch, at);
-    Addends addends = Addends(vec4(0.0), vec4(0.0), vec4(0.0));
+    uint index = result_index(plane, at);
+    uvec4 steps = min(uvec4(0, 1, 2, 3), args.size.y - 1u - at.y);
+    Addends addends = Addends(vec4(0.0), uvec4(0u), uvec4(0u));
     if (HAS_BIAS) addends.bias = bias_load4(at.y);
-    if (OUT_ALIGNED) {
-        if (SLOPE) addends.pre = pre_load4(index);
-        if (HAS_RESIDUAL) addends.residual = residual_load4(index);
-        return addends;
-    }
-    [[unroll]] for (uint j = 0u; j < 4u; j++) {
-        uint element = index + min(j, args.size.y - 1u - at.y);
-        if (SLOPE) addends.pre[j] = pre_load(element);
-        if (HAS_RESIDUAL) addends.residual[j] = residual_load(element);
-    }
+    if (SLOPE) addends.pre = LOAD_BITS(pre, PRE_TYPE, index, steps);
+    if (HAS_RESIDUAL) addends.residual = LOAD_BITS(residual, RESIDUAL_TYPE, index, steps);
     return addends;
 }
 
-vec4 activated(vec4 u, vec4 pre) {
-    if (!SLOPE) return activate(ACTIVATION, u);
-    return u * (ACTIVATION == NG_ACT_RELU2 ? 2.0 * sqrt(pre) : activation_slope(ACTIVATION, pre));
+vec4 slope_at(vec4 pre) {
+    return ACTIVATION == NG_ACT_RELU2 ? 2.0 * sqrt(pre) : activation_slope(ACTIVATION, pre);
 }
 
-#ifdef BFLOAT
-// One instruction in place of a dozen, where the driver is known to round to nearest even.
-layout(constant_id = 26) const bool DRIVER_ROUNDS = false;
-spirv_instruction(id = 124) uint bits_of(bf16vec2 v); // OpBitcast
-uint bf16_pair(vec2 v) { return bits_of(bf16vec2(v)); }
-#define STORE_FOUR(id, type, i, v)                                                                 \
-    if (DRIVER_ROUNDS && type == NG_BF16) id##_pairs[i / 4u] = uvec2(bf16_pair(v.xy), bf16_pair(v.zw)); \
-    else id##_store4(i, v)
-#else
-#define STORE_FOUR(id, type, i, v) id##_store4(i, v)
-#endif
+// Drivers' own conversions to bf16 truncate, and rounding with integers takes as long as a short
+// product. So this adds and removes 1.5 * 2^16 times each number's power of two, and the adder
+// rounds to nearest even. Only beyond 2^110 does it truncate.
+uvec2 quick_bf16(vec4 v) {
+    vec4 power = uintBitsToFloat(min(floatBitsToUint(v) & 0x7F800000u, 0x76800000u));
+    precise vec4 rounded = fma(power, vec4(-98304.0), fma(power, vec4(98304.0), v));
+    uvec4 bits = floatBitsToUint(rounded);
+    return (bits.xz >> 16) | (bits.yw & 0xFFFF0000u);
+}
 
-void finish(uint batch, uvec2 at, vec4 product, Addends addends) {
+#define STORE_FOUR(id, type, index, v)                                                             \
+    if (IS_16_BIT(type) && type == NG_BF16) id##_pairs[index / 4u] = quick_bf16(v);                \
+    else id##_store4(index, v)
+
+void finish(uint plane, uvec2 at, vec4 product, Addends addends) {
     vec4 u = HAS_BIAS ? product + addends.bias : product;
-    vec4 value = activated(u, addends.pre);
-    if (HAS_RESIDUAL) value += addends.residual;
+    vec4 value = SLOPE ? u * slope_at(from_bits(PRE_TYPE, addends.pre)) : activate(ACTIVATION, u);
+    if (HAS_RESIDUAL) value += from_bits(RESIDUAL_TYPE, addends.residual);
 
     if (any(greaterThanEqual(at, args.size))) return;
-    uint index = result_index(batch, at);
+    uint index = result_index(plane, at);
     if (OUT_ALIGNED) {
         if (HAS_PRE && !SLOPE) STORE_FOUR(pre, PRE_TYPE, index, u);
         STORE_FOUR(result, OUT_TYPE, index, value);
         return;
     }
-    [[unroll]] for (uint j = 0u; j < 4u; j++) {
-        if (at.y + j >= args.size.y) break;
+    for (uint j = 0u; j < min(4u, args.size.y - at.y); j++) {
         if (HAS_PRE && !SLOPE) pre_store(index + j, u[j]);
         result_store(index + j, value[j]);
     }

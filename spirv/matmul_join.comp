@@ -13,11 +13,11 @@ INPUT(0, partials, NG_F32)
 const uint AT_ONCE = 8u; // loads in flight
 
 void main() {
-    uint per_row = ceil_div(args.size.y, 4u), count = args.batches * args.size.x * per_row;
-    uint index = workgroup_index() * gl_WorkGroupSize.x + gl_LocalInvocationID.x;
-    if (index >= count) return;
-    uint row = index / per_row, batch = row / args.size.x;
-    uvec2 at = uvec2(row - batch * args.size.x, 4u * (index - row * per_row));
+    uint index = workgroup_index() * gl_WorkGroupSize.x + gl_LocalInvocationID.x, rest = index;
+    uint column = 4u * take_digit(rest, 0u), row = take_digit(rest, 1u), batch = rest;
+    uint batches = args.radices[3].value, count = batches * args.size.x * args.radices[0].value;
+    if (batch >= batches) return;
+    uvec2 at = uvec2(row, column);
     float factor = product_factor();
     Addends addends = load_addends(batch, at);
 

@@ -20,12 +20,12 @@
 const uint PIECE = 8u;
 #include "matmul_steps.glsl"
 
-layout(constant_id = 19) const uint OWN_M = 32u;
-layout(constant_id = 20) const uint OWN_N = 32u;
-layout(constant_id = 21) const uint SHARED_QUADS = 1024u;
-layout(constant_id = 23) const uint MATRIX_M = 16u;
-layout(constant_id = 24) const uint MATRIX_N = 16u;
-layout(constant_id = 25) const uint MATRIX_K = 16u;
+layout(constant_id = 18) const uint OWN_M = 32u;
+layout(constant_id = 19) const uint OWN_N = 32u;
+layout(constant_id = 20) const uint SHARED_QUADS = 1024u;
+layout(constant_id = 21) const uint MATRIX_M = 16u;
+layout(constant_id = 22) const uint MATRIX_N = 16u;
+layout(constant_id = 23) const uint MATRIX_K = 16u;
 const uint DOWN = OWN_M / MATRIX_M, ACROSS = OWN_N / MATRIX_N; // matrices of a subgroup
 const uint LANES = THREADS / (TILE_M / OWN_M * (TILE_N / OWN_N));
 
@@ -45,34 +45,32 @@ uvec2 own_corner() {
 
 uint pitch_of(uint side) { return stored_columns(side) / PIECE + 1u; }
 
-uint quad_at(uint stage, uint side, uvec2 stored) {
-    uint a_quads = stored_rows(A) * pitch_of(A), b_quads = stored_rows(B) * pitch_of(B);
-    return stage * (a_quads + b_quads) + side * a_quads + stored.x * pitch_of(side) +
-           stored.y / PIECE;
-}
+// How far a stored row and column are from the start of their side.
+uint quads_to(uint side, uvec2 stored) { return stored.x * pitch_of(side) + stored.y / PIECE; }
+uint start_of(uint side) { return side == A ? 0u : stored_rows(A) * pitch_of(A); }
 
-void stash_piece(uint stage, uint side, uvec2 at, uvec4 bits) {
-    quads[quad_at(stage, side, at)] = bits;
+void stash_piece(uint side, uvec2 at, uvec4 bits) {
+    quads[start_of(side) + quads_to(side, at)] = bits;
 }
 
 // Where this subgroup's matrix starts that is `outer` along m or n.
-uint matrix_at(uint stage, uint side, uint outer, uint k) {
+uint matrix_at(uint side, uint outer, uint k) {
     uvec2 own = uvec2(own_corner()[side], 0u), at = uvec2(outer, k);
-    return quad_at(stage, side, along_k(side) ? own : own.yx) +
-           quad_at(0u, side, along_k(side) ? at : at.yx) - quad_at(0u, side, uvec2(0u));
+    return start_of(side) + quads_to(side, along_k(side) ? own : own.yx) +
+           quads_to(side, along_k(side) ? at : at.yx);
 }
 
-void multiply(uint stage) {
+void multiply() {
     [[unroll]] for (uint k = 0u; k < TILE_K; k += MATRIX_K) {
         MatrixB b[ACROSS];
         [[unroll]] for (uint j = 0u; j < ACROSS; j++) {
-            uint at = matrix_at(stage, B, j * MATRIX_N, k);
+            uint at = matrix_at(B, j * MATRIX_N, k);
             if (B_ALONG_K) coopMatLoad(b[j], quads, at, pitch_of(B), BY_COLUMNS);
             else coopMatLoad(b[j], quads, at, pitch_of(B), BY_ROWS);
         }
         [[unroll]] for (uint i = 0u; i < DOWN; i++) {
             MatrixA a;
-            uint at = matrix_at(stage, A, i * MATRIX_M, k);
+            uint at = matrix_at(A, i * MATRIX_M, k);
             if (A_ALONG_K) coopMatLoad(a, quads, at, pitch_of(A), BY_ROWS);
             else coopMatLoad(a, quads, at, pitch_of(A), BY_COLUMNS);
             [[unroll]] for (uint j = 0u; j < ACROSS; j++)
@@ -102,27 +100,33 @@ void subgroup_shared_barrier() {
                    gl_SemanticsAcquireRelease);
 }
 
-void finish_strips(float factor) {
-    uint first = gl_SubgroupID * MATRIX_M * STRIP_PITCH;
-    Addends addends[TURNS];
+// Loads for the epilogue run this many strips ahead of it.
+const uint AHEAD = DOWN > 1u ? 2u : 1u;
+Addends addends[AHEAD][TURNS];
+
+void load_strip(uint i) {
     [[unroll]] for (uint turn = 0u; turn < TURNS; turn++)
-        addends[turn] = load_addends(tile.plane, result_place(0u, turn));
-    [[unroll]] for (uint i = 0u; i < DOWN; i++) {
-        [[unroll]] for (uint j = 0u; j < ACROSS; j++)
-            coopMatStore(sums[i][j], quads, first + j * MATRIX_N / 4u, STRIP_PITCH, BY_ROWS);
-        subgroup_shared_barrier();
-        Addends current[TURNS];
-        vec4 products[TURNS];
-        [[unroll]] for (uint turn = 0u; turn < TURNS; turn++) {
-            uvec2 at = strip_place(turn);
-            products[turn] = uintBitsToFloat(quads[first + at.x * STRIP_PITCH + at.y]);
-            current[turn] = addends[turn];
-            if (i + 1u < DOWN) addends[turn] = load_addends(tile.plane, result_place(i + 1u, turn));
-        }
-        subgroup_shared_barrier();
-        [[unroll]] for (uint turn = 0u; turn < TURNS; turn++)
-            finish(tile.plane, result_place(i, turn), factor * products[turn], current[turn]);
+        addends[i % AHEAD][turn] = load_addends(tile.plane, result_place(i, turn));
+}
+
+void prepare_to_finish() {
+    [[unroll]] for (uint i = 0u; i < AHEAD; i++) load_strip(i);
+}
+
+void finish_strip(uint i, float factor) {
+    uint first = gl_SubgroupID * MATRIX_M * STRIP_PITCH;
+    [[unroll]] for (uint j = 0u; j < ACROSS; j++)
+        coopMatStore(sums[i][j], quads, first + j * MATRIX_N / 4u, STRIP_PITCH, BY_ROWS);
+    subgroup_shared_barrier();
+    vec4 products[TURNS];
+    [[unroll]] for (uint turn = 0u; turn < TURNS; turn++) {
+        uvec2 at = strip_place(turn);
+        products[turn] = uintBitsToFloat(quads[first + at.x * STRIP_PITCH + at.y]);
     }
+    subgroup_shared_barrier();
+    [[unroll]] for (uint turn = 0u; turn < TURNS; turn++)
+        finish(tile.plane, result_place(i, turn), factor * products[turn], addends[i % AHEAD][turn]);
+    if (i + AHEAD < DOWN) load_strip(i + AHEAD);
 }
 
 void main() {
@@ -131,5 +135,5 @@ void main() {
     [[unroll]] for (uint i = 0u; i < DOWN; i++)
         [[unroll]] for (uint j = 0u; j < ACROSS; j++) sums[i][j] = Sums(0.0);
     multiply_all();
-    finish_strips(factor);
+    [[unroll]] for (uint i = 0u; i < DOWN; i++) finish_strip(i, factor);
 }

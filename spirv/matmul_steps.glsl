@@ -1,18 +1,18 @@
 // The loop over k. Each step's parts of A and B travel in pieces of PIECE neighbouring elements,
 // from memory to registers to shared memory, ahead of the step that multiplies them.
 //
-// The kernel defines PIECE before including this, and stash_piece and multiply after.
+// The kernel defines PIECE before including this, and the three functions declared here after.
 
-layout(constant_id = 17) const uint STAGES = 2u; // steps that shared memory holds: 1 or 2
-layout(constant_id = 18) const bool IN_ALIGNED = true; // stored rows start on multiples of PIECE
-layout(constant_id = 22) const uint MODE = 0u;
+layout(constant_id = 17) const bool IN_ALIGNED = true; // stored rows start on multiples of PIECE
+layout(constant_id = 30) const uint MODE = 0u;
 
 VIEWS(0, readonly, a)
 VIEWS(1, readonly, b)
 
 // `at` is the piece's stored row and first column within the step's part of that side.
-void stash_piece(uint stage, uint side, uvec2 at, uvec4 bits);
-void multiply(uint stage);
+void stash_piece(uint side, uvec2 at, uvec4 bits);
+void multiply();
+void prepare_to_finish(); // starts the epilogue's loads
 
 const uint THREADS = gl_WorkGroupSize.x;
 const uint A_PIECES = (TILE_M * TILE_K / PIECE + THREADS - 1u) / THREADS; // per invocation
@@ -83,22 +83,26 @@ void fetch(uint k) {
 void fetch_ragged(uint k) {
     [[unroll]] for (uint piece = 0u; piece < PIECES; piece++) {
         uint side = side_of(piece), last = IN_ALIGNED ? args.last[side] / PIECE : args.last[side];
+        fetched[piece] = load_piece(side, min(index_at(piece, k), last));
+    }
+    if (k + TILE_K == tile.k_end) return;
+    [[unroll]] for (uint piece = 0u; piece < PIECES; piece++) {
+        uint side = side_of(piece);
         uvec2 at = place_of(piece);
         int inside = int(tile.k_end - k) - int(along_k(side) ? at.y : at.x);
         if (!along_k(side) && inside > 0) inside = int(PIECE);
         ivec4 halves = (IS_16_BIT(type_of(side)) ? inside : 2 * inside) - ivec4(0, 2, 4, 6);
         uvec4 mask = mix(uvec4(0u), uvec4(0xFFFFu), greaterThan(halves, ivec4(0)));
-        mask = mix(mask, uvec4(~0u), greaterThan(halves, ivec4(1)));
-        fetched[piece] = load_piece(side, min(index_at(piece, k), last)) & mask;
+        fetched[piece] &= mix(mask, uvec4(~0u), greaterThan(halves, ivec4(1)));
     }
 }
 
-void stash(uint stage) {
+void stash() {
     [[unroll]] for (uint piece = 0u; piece < PIECES; piece++) {
         uint side = side_of(piece);
         uvec2 at = place_of(piece);
         if (evenly_shared(side) || at.x < stored_rows(side))
-            stash_piece(stage, side, at, fetched[piece]);
+            stash_piece(side, at, fetched[piece]);
     }
 }
 
@@ -107,43 +111,29 @@ void multiply_all() {
     uint k = tile.k_begin, last_k = k + (tile.k_end - k - 1u) / TILE_K * TILE_K;
     find_starts();
     fetch_ragged(last_k);
-    if (STAGES == 1u) {
-        for (; k <= last_k; k += TILE_K) {
-            stash(0u);
-            barrier();
-            if (k < last_k) fetch(k);
-            multiply(0u);
-            barrier();
-        }
-        return;
-    }
-    stash(0u);
-    if (MODE == 1u) {
-        barrier();
-        uint stage = 0u;
-        for (; k <= last_k; k += TILE_K, stage ^= 1u) {
-            if (k < last_k) fetch(k);
-            multiply(stage);
-            if (k < last_k) stash(stage ^ 1u);
-            barrier();
-        }
-        return;
-    }
-    if (k < last_k) fetch(k);
-    barrier();
     if (MODE == 2u) {
-        for (uint stage = 0u; k <= last_k; k += TILE_K, stage ^= 1u) {
-            multiply(stage);
-            stash(stage ^ 1u);
-            if (k + TILE_K < last_k) fetch(k + TILE_K);
+        do {
+            stash();
+            if (k < last_k) fetch(k);
             barrier();
-        }
+            multiply();
+            barrier();
+            k += TILE_K;
+        } while (k <= last_k);
+        prepare_to_finish();
         return;
     }
-    for (uint stage = 0u; k <= last_k; k += TILE_K, stage ^= 1u) {
-        stash(stage ^ 1u);
-        if (k + TILE_K < last_k) fetch(k + TILE_K);
-        multiply(stage);
+    [[dont_unroll]] for (; k < last_k; k += TILE_K) {
+        stash();
+        if (MODE == 4u) fetch(k);
+        barrier();
+        if (MODE != 4u) fetch(k);
+        multiply();
         barrier();
     }
+    stash();
+    prepare_to_finish();
+    barrier();
+    multiply();
+    barrier();
 }

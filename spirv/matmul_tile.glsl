@@ -17,21 +17,15 @@ struct Tile {
     uint k_begin, k_end;
 } tile;
 
-// Workgroups go down bands of this many tile rows, so that those that run at the same time read
-// few distinct parts of A and B.
-const uint BAND = 8u;
-
-// False for the spare workgroups at the end of the grid.
+// Workgroups go down bands of a few tile rows, so that those that run at the same time read few
+// distinct parts of A and B. False for the grid's spare workgroups.
 bool find_tile() {
-    uint per_plane = args.tiles.x * args.tiles.y, per_band = BAND * args.tiles.y;
-    tile.plane = workgroup_index() / per_plane;
-    uint index = workgroup_index() - tile.plane * per_plane;
-    uint band = index / per_band, height = min(BAND, args.tiles.x - band * BAND);
-    index -= band * per_band;
-    uint column = index / height, split = tile.plane / args.batches;
-    tile.corner = uvec2(band * BAND + index - column * height, column) * uvec2(TILE_M, TILE_N);
-    tile.batch = tile.plane - split * args.batches;
-    tile.k_begin = split * args.split_k;
+    uint index = workgroup_index();
+    uint row = take_digit(index, 0u), column = take_digit(index, 1u), band = take_digit(index, 2u);
+    tile.corner = uvec2(band * args.radices[0].value + row, column) * uvec2(TILE_M, TILE_N);
+    tile.plane = index;
+    tile.batch = take_digit(index, 3u);
+    tile.k_begin = index * args.split_k;
     tile.k_end = min(tile.k_begin + args.split_k, args.k);
-    return split < args.splits;
+    return index < args.splits && tile.corner.x < args.size.x;
 }

@@ -26,19 +26,22 @@ layout(constant_id = 10) const bool HAS_SHIFT = false;
 layout(constant_id = 11) const bool HAS_BIAS = false;
 layout(constant_id = 12) const bool HAS_RESIDUAL = false;
 layout(constant_id = 13) const bool ALIGNED = true; // k is a multiple of 4
+layout(constant_id = 14) const bool ONE_ROUND = true; // AT_ONCE turns cover k
 
 layout(push_constant, std430) uniform Arguments {
     uint m, n, k;
     float epsilon;
 } args;
 
-INPUT(0, x, NG_F32)
-INPUT(1, w, W_TYPE)
-INPUT(2, scales, NG_F32)
-INPUT(3, gain, NG_F32)
-INPUT(4, shift, NG_F32)
-INPUT(5, bias, NG_F32)
-INPUT(6, residual, NG_F32)
+// Not declared read-only, because compilers move such loads past barriers, down to their use.
+#define EARLY_INPUT(slot, id, type) VIEWS(slot, , id) LOADS(id, type)
+EARLY_INPUT(0, x, NG_F32)
+EARLY_INPUT(1, w, W_TYPE)
+EARLY_INPUT(2, scales, NG_F32)
+EARLY_INPUT(3, gain, NG_F32)
+EARLY_INPUT(4, shift, NG_F32)
+EARLY_INPUT(5, bias, NG_F32)
+EARLY_INPUT(6, residual, NG_F32)
 OUTPUT(7, result, NG_F32)
 
 const uint THREADS = gl_WorkGroupSize.x;
@@ -66,6 +69,34 @@ uint first_column() { return (gl_WorkGroupID.y * NG_GRID_FOLD + gl_WorkGroupID.x
 uint w_row(uint j) { return min(first_column() + j % COLUMNS, args.n - 1u) + j / COLUMNS * args.n; }
 uint x_start(uint row) { return min(row, args.m - 1u) * args.k; }
 
+// What an invocation has read on each turn: four elements of each row, with W as it is stored.
+uvec4 w_bits[AT_ONCE][W_ROWS];
+float w_scales[AT_ONCE][W_ROWS];
+vec4 xs[AT_ONCE][ROWS], gains[AT_ONCE], shifts[AT_ONCE];
+float pivots[ROWS];
+
+uvec4 load_weights(uint first, uint i) {
+    if (IS_8_BIT(W_TYPE)) return uvec4(w_words[(first + i) / 4u]);
+    if (ALIGNED && IS_16_BIT(W_TYPE)) return w_pairs[(first + i) / 4u].xyxy;
+    return floatBitsToUint(LOAD_FOUR(w, first, i));
+}
+
+vec4 weights_of(uvec4 bits, float scale) {
+    if (IS_8_BIT(W_TYPE)) return unpack_i8(bits.x) * scale;
+    return ALIGNED && IS_16_BIT(W_TYPE) ? unpack4(W_TYPE, bits.xy) : uintBitsToFloat(bits);
+}
+
+void load_turn(uint turn, uint wanted) {
+    uint i = min(wanted, (args.k - 1u) & ~3u), groups = ceil_div(args.k, NG_QUANT_GROUP);
+    [[unroll]] for (uint j = 0u; j < W_ROWS; j++) {
+        w_bits[turn][j] = load_weights(w_row(j) * args.k, i);
+        w_scales[turn][j] = IS_8_BIT(W_TYPE) ? scales_load(w_row(j) * groups + i / NG_QUANT_GROUP) : 1.0;
+    }
+    [[unroll]] for (uint row = 0u; row < ROWS; row++) xs[turn][row] = LOAD_FOUR(x, x_start(row), i);
+    gains[turn] = HAS_GAIN ? LOAD_FOUR(gain, 0u, i) : vec4(1.0);
+    shifts[turn] = HAS_SHIFT ? LOAD_FOUR(shift, 0u, i) : vec4(0.0);
+}
+
 // The median of three, so that one outlier cannot be it.
 float pivot_of(uint row) {
     vec4 v = LOAD_FOUR(x, x_start(row), 0u);
@@ -76,30 +107,32 @@ void add_dot(inout float sum, vec4 a, vec4 b) {
     sum = fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
 
-// Adds the terms of elements `wanted` to wanted + 3, as far as they exist. It has no branch, so
-// that the loads of several calls can be started together.
-void accumulate(uint wanted) {
-    uint i = min(wanted, (args.k - 1u) & ~3u);
-    vec4 exists = vec4(lessThan(wanted + (ALIGNED ? uvec4(0u) : uvec4(0, 1, 2, 3)), uvec4(args.k)));
-    vec4 w[W_ROWS];
+// Adds the terms of elements `first` to first + 3, as far as they exist.
+void accumulate(uint turn, uint first) {
+    vec4 exists = vec4(lessThan(first + (ALIGNED ? uvec4(0u) : uvec4(0, 1, 2, 3)), uvec4(args.k)));
+    vec4 w[W_ROWS], gain = gains[turn] * exists;
     [[unroll]] for (uint j = 0u; j < W_ROWS; j++) {
-        w[j] = LOAD_FOUR(w, w_row(j) * args.k, i);
-        if (IS_8_BIT(W_TYPE))
-            w[j] *= scales_load(w_row(j) * ceil_div(args.k, NG_QUANT_GROUP) + i / NG_QUANT_GROUP);
+        w[j] = weights_of(w_bits[turn][j], w_scales[turn][j]);
+        if (CENTER) add_dot(sums[GAINS + j], gain, w[j]);
+        if (HAS_SHIFT) add_dot(sums[SHIFTS + j], shifts[turn] * exists, w[j]);
     }
-    vec4 gain = HAS_GAIN ? LOAD_FOUR(gain, 0u, i) * exists : exists;
-    vec4 shift = HAS_SHIFT ? LOAD_FOUR(shift, 0u, i) * exists : vec4(0.0);
     [[unroll]] for (uint row = 0u; row < ROWS; row++) {
-        vec4 c = LOAD_FOUR(x, x_start(row), i);
-        if (CENTER) c -= pivot_of(row);
+        vec4 c = CENTER ? xs[turn][row] - pivots[row] : xs[turn][row];
         if (CENTER) add_dot(sums[TOTALS + row], c, exists);
         if (NORMALIZE) add_dot(sums[SQUARES + row], c, c * exists);
         [[unroll]] for (uint j = 0u; j < W_ROWS; j++) add_dot(sums[row * W_ROWS + j], c * gain, w[j]);
     }
-    [[unroll]] for (uint j = 0u; j < W_ROWS; j++) {
-        if (CENTER) add_dot(sums[GAINS + j], gain, w[j]);
-        if (HAS_SHIFT) add_dot(sums[SHIFTS + j], shift, w[j]);
-    }
+}
+
+// Takes AT_ONCE turns, with all their loads started before the first is waited for.
+void take_turns(uint first) {
+    [[unroll]] for (uint turn = 0u; turn < AT_ONCE; turn++)
+        load_turn(turn, first + 4u * THREADS * turn);
+    [[unroll]] for (uint row = 0u; row < ROWS; row++) pivots[row] = CENTER ? pivot_of(row) : 0.0;
+    // Only to keep the loads up here. With more rows they would take too many registers.
+    if (ROWS <= 2u) barrier();
+    [[unroll]] for (uint turn = 0u; turn < AT_ONCE; turn++)
+        accumulate(turn, first + 4u * THREADS * turn);
 }
 
 // Leaves the workgroup's total of each sum at the start of its line of `partials`.
@@ -142,9 +175,11 @@ void main() {
     float residual = HAS_RESIDUAL ? residual_load(index) : 0.0;
 
     [[unroll]] for (uint s = 0u; s < SUMS; s++) sums[s] = 0.0;
-    [[dont_unroll]] for (uint first = 0u; first < args.k; first += 4u * THREADS * AT_ONCE)
-        [[unroll]] for (uint turn = 0u; turn < AT_ONCE; turn++)
-            accumulate(first + 4u * (turn * THREADS + thread));
+    uint first = 0u;
+    do {
+        take_turns(first + 4u * thread);
+        first += 4u * THREADS * AT_ONCE;
+    } while (!ONE_ROUND && first < args.k);
     add_up();
 
     if (row >= args.m || first_column() + j >= args.n) return;

@@ -3,6 +3,9 @@
 
 #include <string.h>
 
+#define MAX_BAND 16 /* rows of tiles; see matmul_tile.glsl */
+#define JOIN_THREADS 128
+
 /* The specialisation constants of the shaders spirv/matmul*. */
 enum {
     THREADS,
@@ -22,51 +25,54 @@ enum {
     TILE_M,
     TILE_N,
     TILE_K,
-    STAGES,
     IN_ALIGNED,
     OWN_M,
     OWN_N,
     SHARED_QUADS,
-    MODE,
     MATRIX_M,
     MATRIX_N,
     MATRIX_K,
-    DRIVER_ROUNDS,
 };
+
+/* x / value = (x + (x multiplier >> 32)) >> shift, for x below 2^31. */
+typedef struct {
+    uint32_t value, multiplier, shift;
+} radix;
 
 /* Their push constants. */
 typedef struct {
-    uint32_t size[2], ld[2], batch_stride[2], last[2], tiles[2];
-    uint32_t k, ldc, batches, splits, split_k, has_scale;
+    uint32_t size[2], ld[2], batch_stride[2], last[2];
+    uint32_t k, ldc, splits, split_k, has_scale;
     float alpha;
+    radix radices[4];
 } arguments;
 
 typedef struct {
     int m, n, k;      /* of a workgroup's step */
     int own_m, own_n; /* the sums of one invocation, or with matrices of one subgroup */
-    int stages;       /* steps in shared memory */
     float speed;      /* on a full device, relative to the best tile */
 } tile;
 
+/* All of these fit the limits that Vulkan guarantees. */
 static const tile PLAIN_TILES[] = {
-    {128, 128, 16, 8, 8, 2, 1.0f},
-    {128, 64, 8, 8, 8, 2, 0.9f},
-    {64, 64, 16, 8, 4, 1, 0.7f},
-    {32, 32, 32, 4, 4, 1, 0.4f},
+    {128, 64, 16, 8, 8, 1.0f},
+    {64, 64, 16, 8, 4, 0.9f},
+    {32, 32, 32, 4, 4, 0.65f},
 };
 
+/* The larger the tile, the less it reads for each product, and the cache's bandwidth is the limit.
+ * Tiles larger still, or a second step in shared memory, leave room for too few workgroups. */
 static const tile MATRIX_TILES[] = {
-    {128, 128, 32, 64, 64, 2, 1.0f},
-    {128, 64, 32, 64, 32, 2, 0.8f},
-    {64, 64, 64, 32, 32, 1, 0.6f},
-    {32, 32, 64, 16, 16, 1, 0.3f},
+    {128, 128, 64, 64, 64, 1.0f}, {128, 128, 32, 64, 64, 0.85f}, /* for devices with 32 KiB of
+                                                                    shared memory */
+    {128, 64, 64, 32, 64, 0.7f},  {64, 64, 64, 32, 32, 0.55f},   {32, 32, 128, 16, 16, 0.24f},
+    {32, 32, 64, 16, 16, 0.2f}, /* for those with 16 KiB */
 };
 
 typedef struct {
     const ng_vk_matrix_shape *matrix; /* NULL for the plain kernel */
     tile tile;
     int64_t splits, split_k;
-    int mode, threads2;
 } method;
 
 /* ---- Choosing ---- */
@@ -84,10 +90,10 @@ static int side_bytes(int extent, int k, bool along_k) {
 
 static uint32_t shared_bytes_of(const ng_matmul_params *p, const method *how) {
     const tile *t = &how->tile;
-    if (!how->matrix) return (uint32_t)(t->stages * t->k * (t->m + t->n + 4) * 4);
+    if (!how->matrix) return (uint32_t)(t->k * (t->m + t->n + 4) * 4);
     int step = side_bytes(t->m, t->k, !p->transpose_a) + side_bytes(t->n, t->k, p->transpose_b);
     int strips = (t->m / t->own_m) * (t->n / t->own_n) * (int)how->matrix->m * (t->own_n + 8) * 4;
-    return (uint32_t)NG_MAX(t->stages * step, strips);
+    return (uint32_t)NG_MAX(step, strips);
 }
 
 static bool fits(const ng_vk_caps *caps, const ng_matmul_params *p, const method *how) {
@@ -102,16 +108,19 @@ static int64_t partial_count(const ng_matmul_params *p, int64_t splits) {
     return splits * p->batch * p->m * ng_round_up(p->n, 4);
 }
 
-/* In multiply-adds of one compute unit at full speed. */
+/* The time, in multiply-adds of one compute unit at full speed. */
 static double cost_of(const ng_vk_caps *caps, const ng_matmul_params *p, const method *how) {
     const tile *t = &how->tile;
-    double rate = how->matrix ? 8 : 1, units = caps->compute_units;
     int64_t groups = p->batch * ng_ceil_div(p->m, t->m) * ng_ceil_div(p->n, t->n) * how->splits;
-    double turns = (double)ng_ceil_div(groups, caps->compute_units);
-    double step = NG_MAX(turns * t->m * t->n * t->k / t->speed, 5e4 * rate);
-    double cost = step * (double)(how->split_k / t->k + 1);
+    /* A workgroup that is alone on its unit has nothing to hide its waits behind. */
+    double turns = NG_MAX((double)ng_ceil_div(groups, caps->compute_units), 1.3);
+    /* Work other than multiplying takes the same time in both kernels, so it costs more in the
+     * faster one. These are the epilogue, a barrier, and writing and reading a partial sum. */
+    double scale = how->matrix ? 8 : 1, area = t->m * t->n;
+    double cost = turns * area * ((double)how->split_k + scale * area / 800) / t->speed;
     if (how->splits == 1) return cost;
-    return cost + rate * (4e5 + 60.0 * (double)partial_count(p, how->splits) / units);
+    return cost +
+           scale * (4e5 + 30.0 * (double)partial_count(p, how->splits) / caps->compute_units);
 }
 
 /* Replaces `best` by the cheapest split of this tile, if that costs less. */
@@ -129,7 +138,7 @@ static void consider(const ng_vk_caps *caps, const ng_matmul_params *p, method h
 /* MATRIX_TILES are for 32 lanes or more. Fewer have the registers for less. */
 static tile for_subgroup(tile t, uint32_t lanes) {
     int by = 32 / (int)NG_MIN(lanes, 32);
-    return (tile){t.m / by, t.n / by, t.k / by, t.own_m / by, t.own_n / by, t.stages, t.speed};
+    return (tile){t.m / by, t.n / by, t.k / by, t.own_m / by, t.own_n / by, t.speed};
 }
 
 static method choose(const ng_vk_caps *caps, const ng_node *node) {
@@ -162,6 +171,12 @@ static uint32_t last_index(int64_t batches, int64_t stride, int64_t rows, int64_
     return (uint32_t)((batches - 1) * stride + (rows - 1) * ld + columns - 1);
 }
 
+static radix radix_of(int64_t value) {
+    uint32_t shift = 0;
+    while ((INT64_C(1) << shift) < value) shift++;
+    return (radix){value, ((((UINT64_C(1) << shift) - value) << 32) / value) + 1, shift};
+}
+
 static arguments arguments_of(const ng_node *node, const method *how) {
     const ng_matmul_params *p = &node->matmul;
     bool ta = p->transpose_a, tb = p->transpose_b;
@@ -171,14 +186,13 @@ static arguments arguments_of(const ng_node *node, const method *how) {
         .batch_stride = {p->batch_a, p->batch_b},
         .last = {last_index(p->batch, p->batch_a, ta ? p->k : p->m, p->lda, ta ? p->m : p->k),
                  last_index(p->batch, p->batch_b, tb ? p->n : p->k, p->ldb, tb ? p->k : p->n)},
-        .tiles = {ng_ceil_div(p->m, how->tile.m), ng_ceil_div(p->n, how->tile.n)},
         .k = p->k,
         .ldc = p->ldc,
-        .batches = p->batch,
         .splits = how->splits,
         .split_k = how->split_k,
         .has_scale = node->operands[NG_MATMUL_SCALE].buffer != NULL,
         .alpha = p->alpha,
+        .radices[3] = radix_of(p->batch),
     };
 }
 
@@ -222,12 +236,10 @@ static bool emit_product(ng_vk_lowering *lowering, const method *how, ng_vk_disp
     constants[TILE_M] = how->tile.m;
     constants[TILE_N] = how->tile.n;
     constants[TILE_K] = how->tile.k;
-    constants[STAGES] = how->tile.stages;
     constants[IN_ALIGNED] =
         (p->lda | p->ldb | p->batch_a | p->batch_b) % (how->matrix ? 8 : 4) == 0;
     constants[OWN_M] = how->tile.own_m;
     constants[OWN_N] = how->tile.own_n;
-    constants[MODE] = how->mode;
     dispatch.shader = all_f32(&dispatch) ? "matmul" : "matmul_half";
     if (how->matrix) {
         dispatch.shader = constants[A_TYPE] == NG_F16 ? "matmul_matrix_f16" : "matmul_matrix_bf16";
@@ -237,8 +249,13 @@ static bool emit_product(ng_vk_lowering *lowering, const method *how, ng_vk_disp
         constants[MATRIX_N] = how->matrix->n;
         constants[MATRIX_K] = how->matrix->k;
     }
-    int64_t tiles = (int64_t)args.tiles[0] * args.tiles[1];
-    return emit(lowering, &dispatch, args, tiles * p->batch * how->splits);
+
+    int64_t down = ng_ceil_div(p->m, how->tile.m), across = ng_ceil_div(p->n, how->tile.n);
+    int64_t bands = ng_ceil_div(down, MAX_BAND), height = ng_ceil_div(down, bands);
+    args.radices[0] = radix_of(height);
+    args.radices[1] = radix_of(across);
+    args.radices[2] = radix_of(bands);
+    return emit(lowering, &dispatch, args, height * across * bands * p->batch * how->splits);
 }
 
 /* The products of the pieces of k go to scratch as they are, and a second kernel joins them. */
@@ -253,11 +270,12 @@ static bool emit_split(ng_vk_lowering *lowering, const method *how, arguments ar
     bare_args.alpha = 1.0f;
     if (!emit_product(lowering, how, bare, bare_args)) return false;
 
-    enum { JOIN_THREADS = 128 };
     ng_vk_dispatch join = epilogue_of(lowering->node);
     join.bindings[0] = ng_vk_reading(partials);
     join.constants[THREADS] = JOIN_THREADS;
     join.shader = all_f32(&join) ? "matmul_join" : "matmul_join_half";
+    args.radices[0] = radix_of(ng_ceil_div(p->n, 4));
+    args.radices[1] = radix_of(p->m);
     return emit(lowering, &join, args, ng_ceil_div(partial_count(p, 1) / 4, JOIN_THREADS));
 }
 

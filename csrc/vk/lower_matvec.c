@@ -1,6 +1,9 @@
 /* NG_OP_MATVEC: shapes the workgroups of spirv/matvec.comp. */
 #include "lower_chunks.h"
 
+#define MAX_THREADS 256
+#define MAX_AT_ONCE 4
+
 /* Its specialisation constants. */
 enum {
     THREADS,
@@ -17,6 +20,7 @@ enum {
     HAS_BIAS,
     HAS_RESIDUAL,
     ALIGNED,
+    ONE_ROUND,
 };
 
 typedef struct {
@@ -35,11 +39,12 @@ static workgroup choose(const ng_vk_caps *caps, const ng_matvec_params *p) {
     while (group.rows < p->m) group.rows *= 2;
     while (group.columns > 1 && p->n / group.columns < caps->compute_units) group.columns /= 2;
 
-    int64_t loads = ng_ceil_div(p->k, 4);
-    group.threads = NG_MIN(ng_round_up(ng_ceil_div(loads, 2), 32), 128);
+    /* Three turns each, within the workgroup size and shared memory that the device has. */
+    int64_t loads = ng_ceil_div(p->k, 4), most = NG_MIN(caps->max_invocations, MAX_THREADS);
+    group.threads = NG_MIN(ng_round_up(ng_ceil_div(loads, 3), 32), most);
     while (shared_bytes_of(p, &group) > caps->shared_bytes) group.threads -= 32;
     int64_t turns = ng_ceil_div(loads, group.threads);
-    group.at_once = ng_ceil_div(turns, ng_ceil_div(turns, 6));
+    group.at_once = ng_ceil_div(turns, ng_ceil_div(turns, MAX_AT_ONCE));
     return group;
 }
 
@@ -66,6 +71,7 @@ bool ng_vk_lower_matvec(ng_vk_lowering *lowering) {
                 [HAS_BIAS] = operands[NG_MATVEC_BIAS].buffer != NULL,
                 [HAS_RESIDUAL] = operands[NG_MATVEC_RESIDUAL].buffer != NULL,
                 [ALIGNED] = p->k % 4 == 0,
+                [ONE_ROUND] = 4 * group.threads * group.at_once >= p->k,
             },
         .push = {p->m, p->n, p->k, ng_vk_float_bits(p->epsilon)},
     };
