@@ -49,11 +49,12 @@
 #define NG_MAX_LOSS_SCALE 16777216.0f
 
 /* Counter-based random bits, the same on every device. With 32-bit unsigned words:
- *   mix(x):  NG_MIX(x), in place
+ *   mix(x):  NG_MIX(x), in place; it starts with a sum so that 0 does not stay 0
  *   key    = mix(mix(seed[0] + stream NG_GOLDEN) ^ seed[1])
  *   bits_i = mix(mix(i) ^ key),   uniform_i = (bits_i >> 8) / 2^24 */
 #define NG_GOLDEN 0x9E3779B9u
 #define NG_MIX(x)                                                                                  \
-    ((x) ^= (x) >> 16, (x) *= 0x85EBCA6Bu, (x) ^= (x) >> 13, (x) *= 0xC2B2AE35u, (x) ^= (x) >> 16)
+    ((x) += NG_GOLDEN, (x) ^= (x) >> 16, (x) *= 0x85EBCA6Bu, (x) ^= (x) >> 13, (x) *= 0xC2B2AE35u, \
+     (x) ^= (x) >> 16)
 
 #endif

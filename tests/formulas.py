@@ -67,7 +67,7 @@ def attention(qkv, *args, **kwargs):
 
 
 def _mix(x):
-    x = np.array(x, np.uint32, ndmin=1)
+    x = np.array(x, np.uint32, ndmin=1) + np.uint32(0x9E3779B9)
     x = (x ^ x >> 16) * np.uint32(0x85EBCA6B)
     x = (x ^ x >> 13) * np.uint32(0xC2B2AE35)
     return x ^ x >> 16
