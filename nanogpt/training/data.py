@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import reprlib
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from ..errors import FormatError
+from ..errors import FormatError, UnknownCharacterWarning
 from ..ids import IGNORED, checked_ids
 from ..tensor import Tensor
 from ..tokenizers import Message, Tokenizer
@@ -124,9 +125,20 @@ def _encode(document: Document, tokenizer: Tokenizer) -> Batch:
 
 
 class Batches:
-    """Windows at random places."""
+    """Windows at random places.
 
-    def __init__(self, corpus: Corpus, length: int, size: int, rng: np.random.Generator) -> None:
+    Every prompt begins with the start token, which a few long documents hardly show. So where a
+    window of plain text begins with a line break, the start token takes that break's place.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        tokenizer: Tokenizer | None,
+        length: int,
+        size: int,
+        rng: np.random.Generator,
+    ) -> None:
         if len(corpus) < length:
             raise ValueError(
                 f"the training data has {len(corpus) + 1} tokens, and a context of {length} needs "
@@ -139,10 +151,17 @@ class Batches:
         self._ids = sliding_window_view(corpus.ids, length)
         self._targets = sliding_window_view(corpus.targets, length)
         self._size, self._rng = size, rng
+        self._start = self._break = IGNORED
+        if tokenizer and tokenizer.bos_id is not None and not corpus.has_conversations:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", UnknownCharacterWarning)
+                self._start, self._break = tokenizer.bos_id, tokenizer.encode("\n")[-1]
 
     def draw(self) -> Batch:
         while True:
             starts = self._rng.integers(len(self._ids), size=self._size)
             targets = self._targets[starts]
             if targets.max() != IGNORED:
-                return self._ids[starts], targets
+                ids = self._ids[starts]
+                ids[ids[:, 0] == self._break, 0] = self._start
+                return ids, targets

@@ -126,7 +126,8 @@ class Trainer:
             corpus, held_out = corpus.split(number("validation", validation, "[0, 1)"))
         elif validation is not None:
             held_out = self._corpus(validation)
-        batches = Batches(corpus, self.model.config.block_size, self.batch_size, self._rng)
+        length = self.model.config.block_size
+        batches = Batches(corpus, self.model.tokenizer, length, self.batch_size, self._rng)
         self.model._note_training(corpus.has_conversations)
         history = self.model.history = History()
         with ProgressBar(steps, progress) as bar:

@@ -1,0 +1,108 @@
+"""The commands for language models, as a user runs them."""
+
+import io
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+from small_models import TEXT, small_model
+
+import nanogpt as ng
+from nanogpt.cli import main
+from nanogpt.cli.common import printable
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder with text.txt and small.zip, and gives (status, out, err)."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NANOGPT_DEVICE", "cpu")
+    (tmp_path / "text.txt").write_text(TEXT * 9, encoding="utf-8")
+    small_model(text=True, family="gpt2", block_size=64).save("small.zip", name="little")
+    return lambda *arguments: (main(arguments), *capsys.readouterr())
+
+
+def test_train_then_generate(run):
+    status, out, err = run("train", "text.txt", "-o", "m.zip", "--steps", "60", "--batch-size", "16")
+    assert status == 0
+    assert re.match(r"Saved m.zip, validation loss 0\.\d{4}\n\n.+", out)
+    assert re.search(r"60/60.*loss \d.*tokens/s", err)
+    result = run("generate", "m.zip", "the quick", "--temperature", "0", "--stop", " over")
+    assert result == (0, "the quick brown fox jumps\n", "")
+
+
+def test_train_needs_no_file_and_replaces_none(run, tmp_path):
+    (tmp_path / "model.zip").write_text("precious")
+    assert run("train", "--steps", "1")[0] == 0
+    assert (tmp_path / "model.zip").read_text() == "precious"
+    assert ng.load("model-2.zip").config.vocab_size > 90
+
+
+def test_ctrl_c_saves_the_model(run):
+    command = [sys.executable, "-m", "nanogpt", "train", "text.txt", "--steps", "9999999"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        seen = b""
+        while b"tokens/s" not in seen:
+            piece = process.stderr.read1()
+            assert piece, seen
+            seen += piece
+        process.send_signal(signal.SIGINT)
+        assert process.communicate()[1].endswith(b"Interrupted. Saved model.zip\n")
+    assert process.returncode == 130
+    assert ng.load("model.zip").config.n_layer == 4
+
+
+def test_generate_follows_its_options(run):
+    expected = ng.Generator("small.zip").generate("dog " * 20, 7, 0.8, top_k=5, seed=2)
+    options = ["--max-tokens", "7", "--temperature", "0.8", "--top-k", "5", "--seed", "2"]
+    status, out, err = run("generate", "small.zip", "dog " * 20, *options)
+    assert (status, out) == (0, f"{'dog ' * 20}{expected.text}\n")
+    assert "first 17 tokens did not fit" in err
+
+
+@pytest.mark.filterwarnings("ignore::nanogpt.UnknownCharacterWarning")  # in random replies
+def test_chat(run, monkeypatch):
+    chat = ng.Generator("small.zip").chat("fox", max_tokens=4, temperature=0)
+    replies = [chat.send("dog"), chat.more(), chat.retry(), chat.send("a")]
+    monkeypatch.setattr(sys, "stdin", io.StringIO("/more\ndog\n/more\n/retry\n\na\n/new\ndog\n"))
+    status, out, err = run("chat", "small.zip", "--system=fox", "--max-tokens=4", "--temperature=0")
+    assert (status, out) == (0, "".join(f"{reply}\n" for reply in [*replies, replies[0]]))
+    assert "no reply for /more" in err
+
+
+def test_devices_info_and_export(run, tmp_path):
+    out = run("devices")[1]
+    assert out.startswith("* cpu")
+    assert all(device.name in out for device in ng.devices())
+    out = run("info", "small.zip")[1]
+    assert re.search(r"name +little\narchitecture +gpt2\nparameters +62,256\n", out)
+    small_model(family="gpt2").save("bare.zip")
+    assert run("export", "bare.zip", "folder")[0] == 0
+    assert (tmp_path / "folder/model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train missing.txt", "missing.txt: No such file"),
+        ("train small.zip", "small.zip is not UTF-8 text"),
+        ("train text.txt -o text.txt", "would overwrite"),
+        ("train text.txt -o no/m.zip", "no/m.zip: No such file"),
+        ("train text.txt -o .", "Is a directory"),
+        ("train text.txt --device tpu", "'tpu'"),
+        ("train text.txt --steps 0", "steps must be at least 1"),
+        ("generate missing.zip", "missing.zip"),
+        ("generate text.txt", "text.txt"),
+        ("generate small.zip --temperature -1", "temperature"),
+    ],
+)
+def test_failures_print_their_cause(arguments, message, run):
+    status, out, err = run(*arguments.split())
+    assert (status, out) == (1, "")
+    assert re.search(f"^nanogpt: .*{message}", err, re.MULTILINE)
+
+
+def test_control_codes_are_shown_and_not_obeyed():
+    assert printable("a\x1b[2J\x9b\tb\n") == "a\\x1b[2J\\x9b\tb\n"
