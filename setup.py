@@ -3,6 +3,7 @@
 import os
 import platform
 import runpy
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -55,9 +56,11 @@ class Build(build_ext):
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(compile_one, jobs))
-        self.compiler.link_shared_object(
-            objects, self.get_ext_fullpath(ext.name), libraries=["m", "dl", "pthread"]
-        )
+        library = Path(self.get_ext_fullpath(ext.name))
+        self.compiler.link_shared_object(objects, str(library), libraries=["m", "dl", "pthread"])
+        # Python that starts in the checkout finds this package before an installed one.
+        Path("nanogpt", library.name).unlink(missing_ok=True)
+        shutil.copy(library, "nanogpt")
 
 
 setup(
