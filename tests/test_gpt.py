@@ -48,6 +48,21 @@ def test_any_batch_and_length(shape, device):
     np.testing.assert_allclose(logits.numpy(), exact_logits(model, ids), atol=1e-4)
 
 
+def test_a_table_larger_than_every_device_can_bind():
+    """Vulkan guarantees 128 MiB, and software drivers offer no more."""
+    if len(ng.devices()) == 1:
+        pytest.skip("no Vulkan driver")
+    config = ng.GPTConfig(arch="gpt2", vocab_size=2**17 + 3, n_layer=1, block_size=4, mlp_factor=1)
+    ids, results = [[0, 2**16 - 1, 2**16, 2**17 + 2]], []
+    for device in ("cpu", "vulkan"):
+        model = ng.GPT(config, device=device, precision="fp32")
+        loss = ng.Trainer(model, epsilon=1e-3).step(ids, ids)
+        token = ng.Generator(model).generate(ids[0], 1, inspect="logits").details[0]
+        results.append((loss, token.logits, model.parameters()["token_embedding"][:: 2**12]))
+    for on_cpu, on_vulkan in zip(*results, strict=True):
+        np.testing.assert_allclose(on_vulkan, on_cpu, atol=1e-5, rtol=1e-5)
+
+
 def run_fixture(shared, name, device, precision):
     case = np.load(shared / "fixtures/genai" / f"{name}.npz")
     model = ng.load(shared / "fixtures/genai" / f"{name}.zip", device, precision)

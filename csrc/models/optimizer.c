@@ -26,20 +26,39 @@ static bool check_trained(const ng_trained_tensor *t) {
     return true;
 }
 
+typedef NG_LIST(ng_trained_tensor) piece_list;
+
+/* Flat views of the tensors, each small enough for the device to bind. */
+static void add_pieces(piece_list *pieces, const ng_trained_tensor *t) {
+    ng_tensor *flat[] = {t->weight, t->gradient, t->m, t->v};
+    for (int i = 0; i < NG_COUNT(flat); i++)
+        flat[i] = ng_reshape(ng_dense(in_order_of(t->weight, flat[i]), NG_F32), NG_SHAPE(-1));
+    int64_t size = ng_size(t->weight);
+    int64_t most =
+        (int64_t)(t->weight->device->max_operand / sizeof(float) / PARTS_STEP * PARTS_STEP);
+    for (int64_t at = 0; at < size && !ng_failed(); at += most) {
+        ng_tensor *part[NG_COUNT(flat)];
+        for (int i = 0; i < NG_COUNT(flat); i++)
+            part[i] = ng_slice(flat[i], 0, at, NG_MIN(most, size - at), 1);
+        (void)NG_PUSH(*pieces, (ng_trained_tensor){part[0], part[1], part[2], part[3], t->decay});
+    }
+}
+
 static int64_t parts_for(const ng_tensor *t) {
     int64_t parts = ng_round_up(ng_ceil_div(ng_size(t), VALUES_PER_PART), PARTS_STEP);
     return NG_MIN(parts, MOST_PARTS);
 }
 
-static void measure(ng_tensor *const *gradients, size_t count, ng_tensor *settings,
-                    ng_tensor *state, bool dynamic_scale) {
+static void measure(const piece_list *pieces, ng_tensor *settings, ng_tensor *state,
+                    bool dynamic_scale) {
     int64_t parts = 0, at = 0;
-    for (size_t i = 0; i < count; i++) parts += parts_for(gradients[i]);
+    for (size_t i = 0; i < pieces->count; i++) parts += parts_for(pieces->items[i].gradient);
     ng_tensor *partials = ng_empty(state->device, NG_F32, NG_SHAPE(parts));
-    for (size_t i = 0; i < count; i++) {
-        int64_t share = parts_for(gradients[i]);
-        ng_emit((ng_node){.op = NG_OP_SQUARES, .squares = {ng_size(gradients[i]), share}},
-                (ng_operands){{[NG_SQUARES_X] = gradients[i],
+    for (size_t i = 0; i < pieces->count; i++) {
+        ng_tensor *gradient = pieces->items[i].gradient;
+        int64_t share = parts_for(gradient);
+        ng_emit((ng_node){.op = NG_OP_SQUARES, .squares = {ng_size(gradient), share}},
+                (ng_operands){{[NG_SQUARES_X] = gradient,
                                [NG_SQUARES_PARTIALS] = ng_slice(partials, 0, at, share, 1)}});
         at += share;
     }
@@ -54,20 +73,20 @@ bool ng_adamw_step(const ng_trained_tensor *tensors, size_t count, ng_tensor *se
     if (!ng_check_records(settings, 1, sizeof(ng_optimizer_settings), "the settings") ||
         !ng_check_records(state, 1, sizeof(ng_optimizer_state), "the optimiser's state"))
         return false;
-    ng_tensor **gradients = (ng_tensor **)ng_calloc(count, sizeof *gradients);
+    piece_list pieces = {0};
     for (size_t i = 0; i < count && !ng_failed() && check_trained(&tensors[i]); i++)
-        gradients[i] = ng_dense(in_order_of(tensors[i].weight, tensors[i].gradient), NG_F32);
-    if (!ng_failed()) measure(gradients, count, settings, state, dynamic_scale);
-    for (size_t i = 0; i < count && !ng_failed(); i++) {
-        const ng_trained_tensor *t = &tensors[i];
+        add_pieces(&pieces, &tensors[i]);
+    if (!ng_failed()) measure(&pieces, settings, state, dynamic_scale);
+    for (size_t i = 0; i < pieces.count && !ng_failed(); i++) {
+        const ng_trained_tensor *t = &pieces.items[i];
         ng_emit((ng_node){.op = NG_OP_ADAMW, .adamw = {ng_size(t->weight), t->decay}},
-                (ng_operands){{[NG_ADAMW_GRAD] = gradients[i],
+                (ng_operands){{[NG_ADAMW_GRAD] = t->gradient,
                                [NG_ADAMW_SETTINGS] = settings,
                                [NG_ADAMW_STATE] = state,
                                [NG_ADAMW_W] = t->weight,
                                [NG_ADAMW_M] = t->m,
                                [NG_ADAMW_V] = t->v}});
     }
-    free((void *)gradients);
+    free(pieces.items);
     return !ng_failed();
 }

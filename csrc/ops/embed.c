@@ -38,6 +38,28 @@ static bool check_places(ng_embedding e, const ng_embed_params *p) {
            ng_check_shape(e.positions, NG_SHAPE(p->batch), "positions");
 }
 
+/* Looks every id up in both parts of the table, and keeps the row from the part that has it. */
+static ng_tensor *embed_in_parts(ng_embedding e, ng_tensor *ids, ng_dtype dtype, int64_t cut) {
+    ng_embedding first = e, second = e;
+    first.table = ng_part(e.table, 0, cut, false);
+    first.scales = ng_part(e.scales, 0, cut, false);
+    second.table = ng_part(e.table, 0, cut, true);
+    second.scales = ng_part(e.scales, 0, cut, true);
+    if (!ids) return ng_join(ng_embed(first, NULL, dtype), ng_embed(second, NULL, dtype), 0);
+
+    ng_value id = NG_TENSOR(ids), at = NG_NUMBER((float)cut);
+    ng_shape column = ids->shape;
+    column.dims[column.ndim++] = 1;
+    ng_tensor *shifted = ng_map_into(ng_empty(ids->device, NG_I32, ids->shape),
+                                     NG_FORMULA(NG_MAP_SUB, .a = id, .b = at));
+    ng_tensor *late = ng_map_into(ng_empty(ids->device, dtype, ids->shape),
+                                  NG_FORMULA(NG_MAP_AT_LEAST, .a = id, .b = at));
+    late = ng_reshape(late, column);
+    ng_tensor *early = ng_map(NG_FORMULA(NG_MAP_SUB, .a = NG_NUMBER(1), .b = NG_TENSOR(late)));
+    return ng_add(ng_mul(ng_embed(first, ids, dtype), early),
+                  ng_mul(ng_embed(second, shifted, dtype), late));
+}
+
 ng_tensor *ng_embed(ng_embedding e, ng_tensor *ids, ng_dtype dtype) {
     if (ng_failed() || !ng_check_dtype(ids, NG_I32, "ids") ||
         !ng_check_ndim(e.table, 2, 2, "an embedding table") ||
@@ -49,6 +71,8 @@ ng_tensor *ng_embed(ng_embedding e, ng_tensor *ids, ng_dtype dtype) {
                 ng_shape_text(shape).text, ng_shape_text(e.table->shape).text);
         return NULL;
     }
+    int64_t cut = ng_cut_point(e.table, 0);
+    if (cut) return embed_in_parts(e, ids, dtype, cut);
     int64_t length = shape.ndim ? shape.dims[shape.ndim - 1] : 1;
     ng_node node = {.op = NG_OP_EMBED,
                     .embed = {.batch = ng_count(shape) / NG_MAX(length, 1),

@@ -17,6 +17,21 @@ static inline ng_tensor *ng_as_act(ng_tensor *t) {
     return t ? ng_dense(t, ng_act_type(t->device, t->dtype)) : NULL;
 }
 
+/* A device may bind as little as 128 MiB at once, which a vocabulary's table can exceed. Ops work
+ * on such a tensor in two parts, cut along `axis` at this index; it is 0 if there is no need. */
+static inline int64_t ng_cut_point(const ng_tensor *t, int axis) {
+    if ((size_t)ng_size(t) * sizeof(float) <= t->device->max_operand) return 0;
+    return ng_dim(t, axis) / 512 * 256; /* so that both parts stay aligned */
+}
+
+/* The first or second part. Accepts NULL. */
+static inline ng_tensor *ng_part(ng_tensor *t, int axis, int64_t cut, bool second) {
+    return t ? ng_slice(t, axis, second ? cut : 0, second ? ng_dim(t, axis) - cut : cut, 1) : NULL;
+}
+
+/* a and then b along an axis. They agree in all else (view.c). */
+ng_tensor *ng_join(ng_tensor *a, ng_tensor *b, int axis);
+
 /* One NG_OP_MATMUL, with no gradient (matmul.c): out = epilogue(alpha scale a @ b). The matrices
  * are all [rows, columns] or all [batch, rows, columns], with any strides. `out` and `pre` are
  * dense, and may have columns to spare as padding. */

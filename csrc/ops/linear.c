@@ -190,7 +190,16 @@ static ng_tensor *apply(ng_tensor *x, ng_layer layer, const ng_linear_options *o
 }
 
 ng_tensor *ng_linear(ng_tensor *x, ng_layer layer, ng_linear_options options) {
-    return apply(x, layer, &options, NULL, (handover){0});
+    if (!ng_check_layer(x, layer)) return NULL;
+    int64_t cut = options.gated || options.residual ? 0 : ng_cut_point(layer.weight, 1);
+    if (!cut) return apply(x, layer, &options, NULL, (handover){0});
+    ng_tensor *parts[2];
+    for (int i = 0; i < 2; i++) {
+        ng_layer part = {ng_part(layer.weight, 1, cut, i), ng_part(layer.scales, 0, cut, i),
+                         ng_part(layer.bias, 0, cut, i)};
+        parts[i] = ng_linear(x, part, options);
+    }
+    return ng_join(parts[0], parts[1], x->shape.ndim - 1);
 }
 
 ng_tensor *ng_mlp(ng_tensor *x, ng_layer hidden, ng_layer out, ng_linear_options options) {

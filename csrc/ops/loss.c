@@ -59,15 +59,19 @@ static void logits_backward(ng_backward *pass, const ng_origin *origin, ng_tenso
     ng_add_gradient(pass, logits, ng_mul(grad, ng_scaled(dy, unscale(grad))));
 }
 
+static ng_tensor *summed_loss(ng_tensor *logits, ng_tensor *targets, float smoothing) {
+    ng_tensor *rows = ng_as_act(ng_rows(logits));
+    if (!rows) return NULL;
+    ng_tensor *grad = ng_tracks(rows) ? ng_empty(rows->device, rows->dtype, rows->shape) : NULL;
+    return ng_derive(emit_loss(rows, ng_dim(rows, 1), targets, smoothing, grad),
+                     (ng_origin){.backward = logits_backward, .inputs = {rows}, .saved = {grad}});
+}
+
 ng_tensor *ng_cross_entropy(ng_tensor *logits, ng_tensor *targets, float smoothing) {
     if (ng_failed() || !ng_check_float(logits, "logits") ||
         !check_targets(logits, targets, smoothing))
         return NULL;
-    ng_tensor *rows = ng_as_act(ng_rows(logits));
-    ng_tensor *grad = ng_tracks(rows) ? ng_empty(rows->device, rows->dtype, rows->shape) : NULL;
-    ng_tensor *sum = emit_loss(rows, ng_dim(logits, -1), targets, smoothing, grad);
-    sum =
-        ng_derive(sum, (ng_origin){.backward = logits_backward, .inputs = {rows}, .saved = {grad}});
+    ng_tensor *sum = summed_loss(logits, targets, smoothing);
     return divide(sum, count_targets(targets));
 }
 
@@ -104,7 +108,7 @@ static ng_tensor *chunk_loss(ng_tensor *x, ng_tensor *weight, ng_tensor *factor,
 }
 
 static int64_t rows_per_chunk(const ng_tensor *x, int64_t vocab) {
-    size_t row_bytes = (size_t)ng_round_up(vocab, ROW_PADDING) * ng_dtype_size(x->dtype);
+    size_t row_bytes = (size_t)ng_round_up(NG_MAX(vocab, 1), ROW_PADDING) * ng_dtype_size(x->dtype);
     int64_t most = (int64_t)NG_MAX(NG_MIN(CHUNK_BYTES, x->device->max_operand) / row_bytes, 1);
     int64_t rows = ng_dim(x, 0);
     return ng_ceil_div(rows, ng_ceil_div(rows, most));
@@ -113,21 +117,22 @@ static int64_t rows_per_chunk(const ng_tensor *x, int64_t vocab) {
 ng_tensor *ng_linear_cross_entropy(ng_tensor *x, ng_layer layer, ng_tensor *targets,
                                    float smoothing, ng_dtype compute) {
     if (!ng_check_layer(x, layer) || !check_targets(x, targets, smoothing)) return NULL;
-    if (layer.bias || !ng_size(layer.weight))
-        return ng_cross_entropy(ng_linear(x, layer, (ng_linear_options){.compute = compute}),
-                                targets, smoothing);
+    bool fused = !layer.bias && ng_size(layer.weight) && !ng_cut_point(layer.weight, 1);
     compute = ng_act_type(x->device, compute);
-    ng_tensor *rows = ng_rows(ng_cast(x, compute)), *factor = ng_product_weights(layer, compute);
+    ng_tensor *rows = ng_rows(ng_cast(x, compute));
+    ng_tensor *factor = fused ? ng_product_weights(layer, compute) : NULL;
     targets = ng_reshape(targets, NG_SHAPE(-1));
     if (ng_failed()) return NULL;
-    int64_t count = ng_dim(rows, 0), chunk = rows_per_chunk(rows, ng_dim(factor, 1));
+    int64_t count = ng_dim(rows, 0), chunk = rows_per_chunk(rows, ng_dim(layer.weight, 1));
     ng_tensor *sum = NULL;
     for (int64_t first = 0; first < count; first += chunk) {
         size_t scope = ng_scope_open();
         int64_t n = NG_MIN(chunk, count - first);
-        ng_tensor *part =
-            chunk_loss(n == count ? rows : ng_slice(rows, 0, first, n, 1), layer.weight, factor,
-                       ng_slice(targets, 0, first, n, 1), smoothing);
+        ng_tensor *some = n == count ? rows : ng_slice(rows, 0, first, n, 1);
+        ng_tensor *wanted = ng_slice(targets, 0, first, n, 1);
+        ng_linear_options plain = {.compute = compute};
+        ng_tensor *part = fused ? chunk_loss(some, layer.weight, factor, wanted, smoothing)
+                                : summed_loss(ng_linear(some, layer, plain), wanted, smoothing);
         sum = ng_scope_return(scope, first ? ng_add(sum, part) : part);
     }
     return divide(sum, count_targets(targets));

@@ -42,11 +42,32 @@ static int merge_axes(const ng_operands *operands, loop_axis *axes) {
     return merged + 1;
 }
 
-/* The operands all have the output's shape. */
+/* The axis to halve if an operand spans more than the device can bind, or -1. */
+static int too_long_axis(const ng_operands *operands) {
+    for (int j = 0; j < OPERANDS; j++) {
+        const ng_tensor *t = operands->at[j];
+        if (!t) continue;
+        int64_t begin, end, longest = 0;
+        ng_extent(t, &begin, &end);
+        size_t bytes = (size_t)(end - begin) * ng_dtype_size(t->dtype) + t->device->alignment;
+        if (bytes <= t->device->max_operand) continue;
+        int axis = -1;
+        for (int i = 0; i < t->shape.ndim; i++) {
+            int64_t span = llabs(t->strides[i]) * (t->shape.dims[i] - 1);
+            if (span > longest) longest = span, axis = i;
+        }
+        return axis;
+    }
+    return -1;
+}
+
+/* The operands all have the output's shape. Work that one node cannot describe is halved. */
 static void emit_map(ng_node node, ng_operands operands) {
+    const ng_shape shape = operands.at[NG_MAP_OUT]->shape;
     loop_axis axes[NG_MAX_DIMS];
     node.map.ndim = merge_axes(&operands, axes);
-    if (node.map.ndim <= NG_MAP_DIMS) {
+    int axis = too_long_axis(&operands);
+    if (axis < 0 && node.map.ndim <= NG_MAP_DIMS) {
         for (int i = 0; i < node.map.ndim; i++) {
             node.map.shape[i] = axes[i].size;
             for (int j = 0; j < OPERANDS; j++) node.map.strides[j][i] = axes[i].strides[j];
@@ -54,14 +75,12 @@ static void emit_map(ng_node node, ng_operands operands) {
         ng_emit(node, operands);
         return;
     }
-    const ng_shape shape = operands.at[NG_MAP_OUT]->shape;
-    int axis = 0;
-    while (shape.dims[axis] == 1) axis++;
-    for (int64_t i = 0; i < shape.dims[axis] && !ng_failed(); i++) {
+    while (axis < 0 || shape.dims[axis] == 1) axis++;
+    for (int second = 0; second < 2 && ng_count(shape); second++) {
         size_t scope = ng_scope_open();
         ng_operands part = {0};
         for (int j = 0; j < OPERANDS; j++)
-            if (operands.at[j]) part.at[j] = ng_slice(operands.at[j], axis, i, 1, 1);
+            part.at[j] = ng_part(operands.at[j], axis, shape.dims[axis] / 2, second);
         if (!ng_failed()) emit_map(node, part);
         ng_scope_close(scope);
     }

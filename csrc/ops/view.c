@@ -82,7 +82,9 @@ ng_tensor *ng_transpose(ng_tensor *t) {
 }
 
 static void slice_backward(ng_backward *pass, const ng_origin *origin, ng_tensor *dy) {
-    ng_tensor *t = origin->inputs[0], *dx = ng_full(t->device, t->dtype, t->shape, 0);
+    ng_tensor *t = origin->inputs[0];
+    ng_tensor *dx =
+        ng_map_into(ng_empty_like(t, t->dtype), NG_FORMULA(NG_MAP_COPY, .a = NG_NUMBER(0)));
     const int64_t *n = origin->numbers;
     ng_assign(ng_slice(dx, (int)n[0], n[1], n[2], n[3]), NG_TENSOR(dy));
     ng_add_gradient(pass, t, dx);
@@ -106,6 +108,24 @@ ng_tensor *ng_slice(ng_tensor *t, int axis, int64_t start, int64_t count, int64_
     return ng_derive(view, (ng_origin){.backward = slice_backward,
                                        .inputs = {t},
                                        .numbers = {axis, start, count, step}});
+}
+
+static void join_backward(ng_backward *pass, const ng_origin *origin, ng_tensor *dy) {
+    int axis = (int)origin->numbers[0];
+    for (int i = 0; i < 2; i++)
+        ng_add_gradient(pass, origin->inputs[i],
+                        ng_part(dy, axis, ng_dim(origin->inputs[0], axis), i));
+}
+
+ng_tensor *ng_join(ng_tensor *a, ng_tensor *b, int axis) {
+    if (ng_failed()) return NULL;
+    ng_shape shape = a->shape;
+    shape.dims[axis] += ng_dim(b, axis);
+    ng_tensor *out = ng_empty(a->device, a->dtype, shape);
+    ng_assign(ng_part(out, axis, ng_dim(a, axis), false), NG_TENSOR(ng_detach(a)));
+    ng_assign(ng_part(out, axis, ng_dim(a, axis), true), NG_TENSOR(ng_detach(b)));
+    return ng_derive(out,
+                     (ng_origin){.backward = join_backward, .inputs = {a, b}, .numbers = {axis}});
 }
 
 bool ng_broadcast_shapes(ng_shape a, ng_shape b, ng_shape *out) {
