@@ -57,7 +57,7 @@ static row_teams teams_for(const ng_vk_caps *caps, int64_t width) {
     uint32_t lanes = caps->tier >= NG_VK_HALF ? caps->subgroup_size : 32;
     row_teams teams = {ng_vk_threads(caps, 128), lanes, 0};
     if (chunks > (int64_t)lanes * MOST_HELD)
-        teams.threads = teams.team = ng_vk_threads(caps, ng_ceil_div(chunks, 4));
+        teams.threads = teams.team = ng_vk_threads(caps, NG_MIN(ng_ceil_div(chunks, 4), 512));
     teams.lane_chunks = ng_ceil_div(chunks, teams.team);
     return teams;
 }
@@ -127,7 +127,8 @@ bool ng_vk_lower_sample(ng_vk_lowering *lowering) {
     const ng_sample_params *p = &lowering->node->sample;
     const ng_operand *o = lowering->node->operands;
     int64_t chunks = ng_vk_chunks(p->vocab);
-    uint32_t threads = ng_vk_threads(lowering->caps, chunks);
+    /* Even a short row needs enough invocations to scan the filters' histogram quickly. */
+    uint32_t threads = ng_vk_threads(lowering->caps, NG_MAX(chunks, 256));
     ng_vk_dispatch dispatch = {.shader = NG_VK_VARIANT(lowering->caps, "sample"),
                                .constants = {threads, p->vocab % 4 == 0 || p->batch == 1,
                                              NG_MIN(ng_ceil_div(chunks, threads), 4)},
