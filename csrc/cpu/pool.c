@@ -15,6 +15,7 @@
 #define FETCH_BYTES (128 * 1024) /* of upcoming memory, at most */
 #define FETCH_BYTES_PER_SPIN 256
 #define SPINS_PER_YIELD 256
+#define SECONDS_BEFORE_YIELD 2e-4
 #define SECONDS_BEFORE_SLEEP 5e-4
 
 typedef struct {
@@ -114,6 +115,13 @@ static bool is_wanted(member *self) {
     return has_pieces(atomic_load(&self->share)) || atomic_load(&pool.closing);
 }
 
+/* Whether `seconds` have passed since the first call with `deadline`, which starts at 0. */
+static bool has_waited(double *deadline, double seconds) {
+    double now = ng_seconds();
+    if (*deadline == 0) *deadline = now + seconds;
+    return now > *deadline;
+}
+
 /* Spins across the gaps between ops, offering the core to whoever else needs it, then sleeps. */
 static void await_work(member *self) {
     double deadline = 0;
@@ -122,9 +130,7 @@ static void await_work(member *self) {
             if (is_wanted(self)) return;
             spin(self);
         }
-        double now = ng_seconds();
-        if (deadline == 0) deadline = now + SECONDS_BEFORE_SLEEP;
-        if (now > deadline) break;
+        if (has_waited(&deadline, SECONDS_BEFORE_SLEEP)) break;
         ng_thread_yield();
     }
     ng_lock(&pool.mutex);
@@ -220,6 +226,19 @@ void ng_worker_leave(ng_caller *caller) {
     ng_aligned_free(atomic_exchange(&spare_workspace, caller->worker.workspace));
 }
 
+/* Yielding may give a whole time slice to another process, so it waits until the last piece seems
+ * to have lost its core. */
+static void await_pieces(member *self) {
+    double deadline = 0;
+    for (;;) {
+        for (int i = 0; i < SPINS_PER_YIELD; i++) {
+            if (!atomic_load(&pool.unfinished)) return;
+            spin(self);
+        }
+        if (has_waited(&deadline, SECONDS_BEFORE_YIELD)) ng_thread_yield();
+    }
+}
+
 static void share_out(const ng_worker *caller, loop next) {
     if (!atomic_load(&pool.running)) start_members();
     int64_t grains = ng_ceil_div(next.end - next.begin, next.grain);
@@ -238,10 +257,7 @@ static void share_out(const ng_worker *caller, loop next) {
     if (atomic_load(&pool.sleepers)) wake_sleepers();
 
     work(self);
-    for (unsigned i = 1; atomic_load(&pool.unfinished); i++) {
-        spin(self);
-        if (i % SPINS_PER_YIELD == 0) ng_thread_yield();
-    }
+    await_pieces(self);
 }
 
 void ng_parallel(ng_worker *caller, ng_task *task, const void *context, int64_t count,
