@@ -183,12 +183,13 @@ static head_memory lay_out(const ng_node *node, const ng_worker *worker, int64_t
     int64_t padded = padded_head(p), keys = ng_round_up(max_keys(node), LANES);
     float *memory = task_memory(node, worker, task_floats(node));
     head_memory m;
-    m.rotations = operand(node, NG_ATTENTION_TURNS) ? carve(&memory, 2 * p->length * padded) : NULL;
+
     m.keys = carve(&memory, keys * padded);
     m.values = carve(&memory, keys * padded);
     m.rows = carve(&memory, QUERY_BLOCK * padded);
     m.columns = carve(&memory, QUERY_BLOCK * padded);
-    m.scores = memory;
+    m.scores = carve(&memory, keys * QUERY_BLOCK);
+    m.rotations = operand(node, NG_ATTENTION_TURNS) ? memory : NULL;
     m.past = has_cache(node) ? keys_before(p, first_position(node, sequence)) : 0;
     return m;
 }

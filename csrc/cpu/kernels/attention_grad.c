@@ -26,7 +26,7 @@ static grad_memory lay_out(const ng_node *node, const ng_worker *worker) {
     int64_t sequence = p->length * padded_head(p), block = QUERY_BLOCK * padded_head(p);
     float *memory = task_memory(node, worker, task_floats(p));
     grad_memory m;
-    m.rotations = operand(node, NG_ATTENTION_GRAD_TURNS) ? carve(&memory, 2 * sequence) : NULL;
+
     m.keys = carve(&memory, sequence);
     m.values = carve(&memory, sequence);
     m.dkeys = carve(&memory, sequence);
@@ -38,7 +38,8 @@ static grad_memory lay_out(const ng_node *node, const ng_worker *worker) {
     m.query_columns = carve(&memory, block);
     m.dout_columns = carve(&memory, block);
     m.weights = carve(&memory, KEY_BLOCK * QUERY_BLOCK);
-    m.dscores = memory;
+    m.dscores = carve(&memory, KEY_BLOCK * QUERY_BLOCK);
+    m.rotations = operand(node, NG_ATTENTION_GRAD_TURNS) ? memory : NULL;
     return m;
 }
 

@@ -18,9 +18,9 @@ INLINE void *operand(const ng_node *node, int index) {
 
 INLINE ng_dtype dtype_of(const ng_node *node, int index) { return node->operands[index].dtype; }
 
+/* Only for a node that asked for some. */
 INLINE float *scratch_of(const ng_node *node) {
-    return node->scratch.buffer ? (float *)((char *)node->scratch.buffer + node->scratch.offset)
-                                : NULL;
+    return (float *)((char *)node->scratch.buffer + node->scratch.offset);
 }
 
 /* Steps into an array that may be absent. */

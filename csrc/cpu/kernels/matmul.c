@@ -54,6 +54,8 @@ static void cut_result(gemm *g, int64_t threads) {
     const ng_matmul_params *p = g->p;
     int64_t max_columns = NG_MIN(B_FLOATS / g->depth / TILE_COLUMNS * TILE_COLUMNS, MAX_COLUMNS);
     int64_t least_cost = INT64_MAX;
+    g->bands = 1;
+    g->columns = max_columns;
     for (int64_t across = 1; across <= threads; across++) {
         int64_t bands = threads / across, rows = ng_ceil_div(p->m, bands);
         int64_t blocks = ng_round_up(ng_ceil_div(p->n, max_columns), across);
@@ -339,7 +341,7 @@ void TIERED(matmul)(const ng_node *node, ng_worker *caller) {
     gemm g = has_few_rows(p) ? (gemm){.p = p} : plan_gemm(p);
     g.a = (matrix){operand(node, NG_MATMUL_A), NG_F32, p->lda};
     g.b = (matrix){operand(node, NG_MATMUL_B), dtype_of(node, NG_MATMUL_B), p->ldb};
-    g.partials = scratch_of(node);
+    if (g.parts > 1) g.partials = scratch_of(node);
     g.epilogue = (epilogue){
         .bias = operand(node, NG_MATMUL_BIAS),
         .residual = operand(node, NG_MATMUL_RESIDUAL),
