@@ -32,7 +32,8 @@ def in_new_process(function, threads="", tier=""):
     """What `function` prints."""
     environment = {**os.environ, "NANOGPT_THREADS": str(threads), "NANOGPT_CPU_TIER": tier}
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-    command = [sys.executable, "-c", f"import test_cpu; test_cpu.{function.__name__}()"]
+    name = function.__name__
+    command = [sys.executable, "-c", f"from {function.__module__} import {name}; {name}()"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

@@ -7,15 +7,18 @@
 #include "conv.h"
 
 #define BATCH_TILES 24 /* at most */
+
+/* A taller band makes threads meet less often; a lower one keeps the rings in the shared cache. */
 #define BAND_TILES_PER_THREAD 256
-#define FEWEST_RING_TILES 512
-#define MOST_RING_TILES 2048
+#define FEWEST_RING_TILES 1024
+#define MOST_RING_TILES 3072
+#define RING_ROW_PADDING (9 * GROUP) /* keeps the pixels of a column out of one cache set */
 
 /* Some rows of tiles of one layer. */
 typedef struct {
     const layer *conv;
     int64_t first_row, rows, columns;
-    int64_t batch_tiles, batches;
+    int64_t batches;
     int slice_columns;
 } band;
 
@@ -36,47 +39,83 @@ static void find_corners(const band *job, int64_t first, int count, corner *corn
     }
 }
 
+/* Batches are as equal as whole steps allow. */
+static int64_t first_tile(const band *job, int64_t batch_index) {
+    int64_t tiles = job->rows * job->columns;
+    return NG_MIN(ng_ceil_div(tiles, TILE_STEP) * batch_index / job->batches * TILE_STEP, tiles);
+}
+
+static int find_batch(const band *job, int64_t index, corner *corners) {
+    if (index == job->batches) return 0;
+    int64_t first = first_tile(job, index);
+    int tiles = (int)(first_tile(job, index + 1) - first);
+    find_corners(job, first, tiles, corners);
+    return tiles;
+}
+
+/* Asks for the pixels under some tiles, and a border around them. */
+static void want_pixels(wanted_memory *wanted, const image *source, bool halved, int border,
+                        const corner *corners, int tiles) {
+    for (int first = 0, end = 1; first < tiles && source->depth; first = end++) {
+        while (end < tiles && !starts_row(corners, end)) end++;
+        int64_t top = corners[first].y >> halved;
+        int64_t left = NG_MAX((corners[first].x >> halved) - border, 0);
+        int64_t right = NG_MIN(((corners[end - 1].x + SIDE) >> halved) + border, source->width);
+        int64_t bottom = NG_MIN(top + (SIDE >> halved) + border, source->height);
+        for (int64_t y = NG_MAX(top - border, 0); y < bottom; y++) {
+            if (wanted->count == NG_COUNT(wanted->regions)) return;
+            const float *row = image_row(source, y);
+            wanted->regions[wanted->count++] =
+                (ng_region){(const char *)(row + left * source->depth),
+                            (const char *)(row + right * source->depth)};
+        }
+    }
+}
+
 static void run_batches(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
     const band *job = context;
     const layer *conv = job->conv;
     for (int64_t item = begin; item < end; item++) {
-        int64_t first = item % job->batches * job->batch_tiles;
         int column = (int)(item / job->batches) * job->slice_columns;
-        corner corners[BATCH_TILES];
+        corner corners[BATCH_TILES], next[BATCH_TILES];
+        int tiles = find_batch(job, item % job->batches, corners);
+        int next_tiles = find_batch(job, item % job->batches + 1, next);
         batch work = {
             .corners = corners,
-            .tiles = (int)NG_MIN(job->batch_tiles, job->rows * job->columns - first),
+            .tiles = tiles,
             .first_column = column,
             .end_column = NG_MIN(column + job->slice_columns, conv->shape.columns),
             .values = worker->workspace,
-            .group_stride = job->batch_tiles * TILE_FLOATS,
+            .group_stride = ng_round_up(tiles, TILE_STEP) * TILE_FLOATS,
         };
-        find_corners(job, first, work.tiles, corners);
+        wanted_memory wanted;
+        wanted.count = 0;
+        want_pixels(&wanted, &conv->x, conv->shape.upsample, 1, next, next_tiles);
+        want_pixels(&wanted, &conv->skip, false, 1, next, next_tiles);
+        want_pixels(&wanted, &conv->out, conv->shape.pool, 0, corners, tiles);
         TIERED(conv_transform_inputs)(conv, &work);
-        TIERED(conv_multiply)(conv, &work);
+        TIERED(conv_multiply)(conv, &work, &wanted);
         TIERED(conv_transform_sums)(conv, &work);
     }
 }
 
-static int64_t largest_batch(const layer *conv) {
+static int64_t count_batches(const layer *conv, int64_t tiles, int64_t threads) {
     int channels = NG_MAX(conv->x.depth + conv->skip.depth, conv->shape.columns);
     int64_t fitting = NG_WORKSPACE_FLOATS / (ng_ceil_div(channels, GROUP) * TILE_FLOATS);
-    return NG_MIN(BATCH_TILES, fitting / TILE_STEP * TILE_STEP);
+    int64_t largest = NG_MIN(BATCH_TILES, fitting / TILE_STEP * TILE_STEP);
+    /* As many for each thread, but none so small that it only waits for its weights. */
+    int64_t fewest = ng_ceil_div(tiles, largest);
+    return NG_MAX(fewest, NG_MIN(ng_round_up(fewest, threads), ng_ceil_div(tiles, BLOCK_TILES)));
 }
 
 static void run_band(const layer *conv, int64_t first_row, int64_t rows, int64_t columns,
                      ng_worker *caller) {
-    int64_t tiles = rows * columns, threads = ng_pool_size();
-    /* Equal batches for every thread, but none so small that it only waits for weights. */
-    int64_t share = NG_MAX(ng_ceil_div(tiles, threads), BLOCK_TILES);
-    int64_t rounds = ng_ceil_div(share, largest_batch(conv));
-    band job = {.conv = conv, .first_row = first_row, .rows = rows, .columns = columns};
-    job.batch_tiles = ng_round_up(ng_ceil_div(share, rounds), TILE_STEP);
-    job.batches = ng_ceil_div(tiles, job.batch_tiles);
-    int64_t slices = NG_MAX(threads / job.batches, 1);
-    job.slice_columns = (int)ng_round_up(ng_ceil_div(conv->shape.columns, slices), PANEL);
-    slices = ng_ceil_div(conv->shape.columns, job.slice_columns);
-    ng_parallel(caller, run_batches, &job, job.batches * slices, 1);
+    int64_t threads = ng_pool_size(), batches = count_batches(conv, rows * columns, threads);
+    int64_t slices = NG_MAX(threads / batches, 1);
+    int slice_columns = (int)ng_round_up(ng_ceil_div(conv->shape.columns, slices), PANEL);
+    band job = {conv, first_row, rows, columns, batches, slice_columns};
+    ng_parallel(caller, run_batches, &job,
+                batches * ng_ceil_div(conv->shape.columns, slice_columns), 1);
 }
 
 /* The rows of tiles in the tallest band. The scratch follows from this, and the way that a frame is
@@ -90,10 +129,11 @@ static int64_t tallest_band(const ng_conv_params *p) {
 /* Holds a layer's band, the row of tiles that the next layer lags by, and the row above that. */
 static image ring_after(const ng_conv_params *p, int index, int64_t band_rows, float *pixels) {
     int64_t rows = NG_MIN((band_rows + 1) * SIDE + 1, p->height);
-    return (image){pixels, p->height, p->width, rows, ng_conv_padded(p->channels[index])};
+    int depth = ng_conv_padded(p->channels[index]);
+    return (image){pixels, p->height, p->width, rows, p->width * depth + RING_ROW_PADDING, depth};
 }
 
-static int64_t floats_of(image ring) { return ring.ring * ring.width * ring.depth; }
+static int64_t floats_of(image ring) { return ring.ring * ring.stride; }
 
 size_t TIERED(conv_scratch)(const ng_node *node) {
     const ng_conv_params *p = &node->conv;
@@ -105,7 +145,7 @@ size_t TIERED(conv_scratch)(const ng_node *node) {
 
 static image operand_image(const ng_node *node, int index, bool halved, int depth) {
     int64_t height = node->conv.height >> halved, width = node->conv.width >> halved;
-    return (image){operand(node, index), height, width, height, depth};
+    return (image){operand(node, index), height, width, height, width * depth, depth};
 }
 
 static void chain_layers(const ng_node *node, int64_t band_rows, layer *layers) {

@@ -28,45 +28,58 @@
 typedef struct {
     float *pixels;
     int64_t height, width;
-    int64_t ring; /* rows held: row y lies in place y mod ring */
-    int depth;    /* floats a pixel */
+    int64_t ring;   /* rows held: row y lies in place y mod ring */
+    int64_t stride; /* floats a row */
+    int depth;      /* floats a pixel */
 } image;
 
 INLINE float *image_row(const image *source, int64_t y) {
-    return source->pixels + (uint32_t)y % (uint32_t)source->ring * source->width * source->depth;
+    return source->pixels + (uint32_t)y % (uint32_t)source->ring * source->stride;
 }
 
 /* A layer's packed form is its bias [columns], then for each point and each panel of columns the
- * weights [input channel][column of the panel]. The channels of an upsampled x are left out at the
- * points where they vanish. */
+ * weights [term][column of the panel]. A term is an input channel, and a column an output channel.
+ *
+ * That would leave most lanes idle in a `narrow` layer, one with at most 4 outputs. There an output
+ * has a quarter of the one vector, and a term is as many input channels as fill a quarter. */
 typedef struct {
     int x_channels, skip_channels;
-    int columns; /* output channels, with padding */
-    bool upsample, pool;
+    int columns; /* with padding */
+    bool upsample, pool, narrow;
 } layer_shape;
 
 INLINE layer_shape shape_of_layer(const ng_conv_params *p, int index) {
     bool first = index == 0, last = index == p->layers - 1;
-    int stored = last ? ng_conv_out_padded(p) : ng_conv_padded(p->channels[index]);
+    bool narrow = last && ng_conv_out_padded(p) == 4;
     return (layer_shape){
         .x_channels = first ? p->x_channels : p->channels[index - 1],
         .skip_channels = first ? p->skip_channels : 0,
-        .columns = NG_MAX(stored, LANES),
+        .columns = narrow ? LANES : ng_conv_padded(p->channels[index]),
         .upsample = first && p->upsample,
         .pool = last && p->pool,
+        .narrow = narrow,
     };
 }
 
-INLINE int x_channels_at(const layer_shape *shape, int point) {
+INLINE int term_channels(bool narrow) { return narrow ? LANES / 4 : 1; }
+
+INLINE int terms_of(const layer_shape *shape, int channels) {
+    return shape->narrow ? (int)ng_ceil_div(channels, term_channels(true)) : channels;
+}
+
+INLINE int x_terms_at(const layer_shape *shape, int point) {
     bool vanishes = shape->upsample && (point / PATCH == 2 || point % PATCH == 2);
-    return vanishes ? 0 : shape->x_channels;
+    return vanishes ? 0 : terms_of(shape, shape->x_channels);
+}
+
+INLINE int64_t terms_at(const layer_shape *shape, int point) {
+    return x_terms_at(shape, point) + terms_of(shape, shape->skip_channels);
 }
 
 /* Where the weights of `point` start; for POINTS, the packed layer's size. */
 INLINE int64_t weights_offset(const layer_shape *shape, int point) {
     int64_t rows = 1;
-    for (int before = 0; before < point; before++)
-        rows += x_channels_at(shape, before) + shape->skip_channels;
+    for (int before = 0; before < point; before++) rows += terms_at(shape, before);
     return rows * shape->columns;
 }
 
@@ -80,6 +93,10 @@ typedef struct {
 typedef struct {
     int64_t y, x;
 } corner;
+
+INLINE bool starts_row(const corner *corners, int tile) {
+    return tile == 0 || corners[tile].y != corners[tile - 1].y;
+}
 
 /* Tiles that pass through a layer together, for some of its columns. */
 typedef struct {
@@ -96,9 +113,16 @@ INLINE float *batch_at(const batch *work, int tile, unsigned channel) {
            channel % GROUP;
 }
 
+/* Pieces of images that the products pull into the cache, a few lines at a time, for the transforms
+ * that come after them. Those do too little arithmetic to hide a wait for memory. */
+typedef struct {
+    ng_region regions[64];
+    int count;
+} wanted_memory;
+
 /* The three steps, in order. The channels of skip start a new group after those of x. */
 void TIERED(conv_transform_inputs)(const layer *conv, const batch *work);
-void TIERED(conv_multiply)(const layer *conv, const batch *work);
+void TIERED(conv_multiply)(const layer *conv, const batch *work, const wanted_memory *wanted);
 void TIERED(conv_transform_sums)(const layer *conv, const batch *work);
 
 #endif

@@ -26,23 +26,23 @@ static void transform_filter(const float *filter, bool upsampled, float points[P
     }
 }
 
-static void pack_panel(const layer_shape *shape, const float *weight, int outputs, int first,
-                       float *packed) {
-    int width = NG_MIN(PANEL, shape->columns - first);
-    int64_t inputs = shape->x_channels + shape->skip_channels;
-    float *rows[POINTS];
-    for (int point = 0; point < POINTS; point++) {
-        int64_t depth = x_channels_at(shape, point) + shape->skip_channels;
-        rows[point] = packed + weights_offset(shape, point) + first * depth;
-    }
-    for (int input = 0; input < inputs; input++) {
-        bool of_x = input < shape->x_channels;
+/* Appends to each point's `rows` the terms of x, or those of skip, for the panel at `first`. */
+static void pack_terms(const layer_shape *shape, const float *weight, int outputs, int first,
+                       bool of_x, float *rows[POINTS]) {
+    const int width = NG_MIN(PANEL, shape->columns - first), step = term_channels(shape->narrow);
+    const int channels = of_x ? shape->x_channels : shape->skip_channels;
+    const int64_t inputs = shape->x_channels + shape->skip_channels;
+    const int64_t first_input = of_x ? 0 : shape->x_channels;
+    for (int channel = 0; channel < channels; channel += step) {
         float points[PANEL][POINTS] = {{0}};
-        for (int j = 0; j < NG_MIN(width, outputs - first); j++)
-            transform_filter(weight + ((first + j) * inputs + input) * 9, of_x && shape->upsample,
-                             points[j]);
+        for (int j = 0; j < width; j++) {
+            int output = first + j / step, input = channel + j % step;
+            if (output < outputs && input < channels)
+                transform_filter(weight + (output * inputs + first_input + input) * 9,
+                                 of_x && shape->upsample, points[j]);
+        }
         for (int point = 0; point < POINTS; point++) {
-            if (of_x && !x_channels_at(shape, point)) continue;
+            if (of_x && !x_terms_at(shape, point)) continue;
             for (int j = 0; j < width; j++) *rows[point]++ = points[j][point];
         }
     }
@@ -50,8 +50,13 @@ static void pack_panel(const layer_shape *shape, const float *weight, int output
 
 static void pack_layer(const layer_shape *shape, ng_conv_layer source, int outputs, float *packed) {
     for (int j = 0; j < shape->columns; j++) packed[j] = j < outputs ? source.bias[j] : 0;
-    for (int first = 0; first < shape->columns; first += PANEL)
-        pack_panel(shape, source.weight, outputs, first, packed);
+    for (int first = 0; first < shape->columns; first += PANEL) {
+        float *rows[POINTS];
+        for (int point = 0; point < POINTS; point++)
+            rows[point] = packed + weights_offset(shape, point) + first * terms_at(shape, point);
+        pack_terms(shape, source.weight, outputs, first, true, rows);
+        pack_terms(shape, source.weight, outputs, first, false, rows);
+    }
 }
 
 size_t TIERED(pack_conv)(const ng_conv_params *params, const ng_conv_layer *layers, void *packed) {

@@ -76,7 +76,7 @@ INLINE void transform_image(int side, const image *source, int channels, const b
     patch from = {.width = source->width, .depth = source->depth};
     for (int tile = 0; tile < work->tiles; tile++) {
         int64_t top = work->corners[tile].y / scale - 1;
-        if (tile == 0 || work->corners[tile].y != work->corners[tile - 1].y) {
+        if (starts_row(work->corners, tile)) {
             UNROLL for (int i = 0; i < side; i++) from.rows[i] =
                 top + i >= 0 && top + i < source->height ? image_row(source, top + i) : NULL;
         }
@@ -120,50 +120,64 @@ INLINE void transform_sums(const float *sums, vec pixels[SIDE][SIDE]) {
     }
 }
 
-INLINE vec pooled(vec pixels[SIDE][SIDE], int y, int x) {
-    return vec_max(vec_max(pixels[y][x], pixels[y][x + 1]),
-                   vec_max(pixels[y + 1][x], pixels[y + 1][x + 1]));
+/* A tile's outputs before the bias; with `pool`, in the top left of `pixels`. */
+INLINE void gather_tile(bool narrow, bool pool, const float *sums, vec pixels[SIDE][SIDE]) {
+    transform_sums(sums, pixels);
+    if (narrow) {
+        UNROLL for (int i = 0; i < SIDE; i++) {
+            UNROLL for (int j = 0; j < SIDE; j++) pixels[i][j] = vec_sum_quarters(pixels[i][j]);
+        }
+    }
+    if (!pool) return;
+    UNROLL for (int i = 0; i < SIDE; i += 2) {
+        UNROLL for (int j = 0; j < SIDE; j += 2) pixels[i / 2][j / 2] =
+            vec_max(vec_max(pixels[i][j], pixels[i][j + 1]),
+                    vec_max(pixels[i + 1][j], pixels[i + 1][j + 1]));
+    }
 }
 
-/* A `whole` tile lies inside the image, and its pixels are whole vectors. */
-INLINE void finish_tile(bool pool, bool whole, const layer *conv, const batch *work, int tile) {
-    const int scale = pool ? 2 : 1, side = SIDE / scale;
-    const image out = conv->out;
-    const int64_t top = work->corners[tile].y / scale, left = work->corners[tile].x / scale;
-    float *rows[SIDE];
-    UNROLL for (int i = 0; i < side; i++) rows[i] = image_row(&out, top + i) + left * out.depth;
-    for (int c = work->first_column; c < work->end_column; c += LANES) {
-        vec pixels[SIDE][SIDE], bias = vec_load(conv->packed + c);
-        transform_sums(batch_at(work, tile, c), pixels);
-        UNROLL for (int64_t j = 0; j < side; j++) {
-            UNROLL for (int i = 0; i < side; i++) {
-                vec value = pool ? pooled(pixels, 2 * i, 2 * (int)j) : pixels[i][j];
-                value = vec_max(vec_splat(0), value + bias);
-                if (whole)
-                    vec_store(rows[i] + j * out.depth + c, value);
-                else if (top + i < out.height && left + j < out.width)
-                    vec_store_some(rows[i] + j * out.depth + c, value, out.depth);
-            }
+INLINE void store_tile(bool narrow, int side, int64_t height, int64_t width, vec pixels[SIDE][SIDE],
+                       vec bias, float *const *rows, int64_t offset, int64_t depth) {
+    UNROLL for (int j = 0; j < side; j++) {
+        UNROLL for (int i = 0; i < side; i++) {
+            if (i >= height || j >= width) continue;
+            vec value = vec_max(vec_splat(0), pixels[i][j] + bias);
+            vec_store_some(rows[i] + offset + j * depth, value, narrow ? 4 : GROUP);
         }
     }
 }
 
-INLINE void finish_tiles(bool pool, const layer *conv, const batch *work) {
-    const int scale = pool ? 2 : 1;
-    const image *out = &conv->out;
+INLINE void finish_tiles(bool narrow, bool pool, const layer *conv, const batch *work) {
+    const int side = SIDE >> pool;
+    const image out = conv->out;
+    float *rows[SIDE] = {0};
     for (int tile = 0; tile < work->tiles; tile++) {
-        corner at = work->corners[tile];
-        if (at.y + SIDE <= out->height * scale && at.x + SIDE <= out->width * scale &&
-            out->depth >= LANES)
-            finish_tile(pool, true, conv, work, tile);
-        else
-            finish_tile(pool, false, conv, work, tile);
+        const int64_t top = work->corners[tile].y >> pool, left = work->corners[tile].x >> pool;
+        if (starts_row(work->corners, tile)) {
+            UNROLL for (int i = 0; i < side; i++) rows[i] = image_row(&out, top + i);
+        }
+        const bool inside = top + side <= out.height && left + side <= out.width;
+        for (int c = work->first_column; c < work->end_column; c += LANES) {
+            vec pixels[SIDE][SIDE], bias = vec_load(conv->packed + c);
+            gather_tile(narrow, pool, batch_at(work, tile, c), pixels);
+            if (__builtin_expect(inside, 1))
+                store_tile(narrow, side, side, side, pixels, bias, rows, left * out.depth + c,
+                           out.depth);
+            else
+                store_tile(narrow, side, out.height - top, out.width - left, pixels, bias, rows,
+                           left * out.depth + c, out.depth);
+        }
     }
 }
 
 void TIERED(conv_transform_sums)(const layer *conv, const batch *work) {
-    if (conv->shape.pool)
-        finish_tiles(true, conv, work);
+    const layer_shape *shape = &conv->shape;
+    if (shape->narrow && shape->pool)
+        finish_tiles(true, true, conv, work);
+    else if (shape->narrow)
+        finish_tiles(true, false, conv, work);
+    else if (shape->pool)
+        finish_tiles(false, true, conv, work);
     else
-        finish_tiles(false, conv, work);
+        finish_tiles(false, false, conv, work);
 }

@@ -8,6 +8,8 @@
  *   vec_max, vec_min                the second argument if that is NaN
  *   vec_sqrt, vec_sum, vec_largest
  *   vec_swap_pairs                  lanes 1, 0, 3, 2, ...
+ *   vec_load_quarter                LANES / 4 floats, repeated in each quarter
+ *   vec_sum_quarters                lane i < 4 is the sum of the i-th quarter
  *   vec_sums                        lane i is the sum of the i-th of LANES vectors
  *   vec_transpose                   of LANES vectors, in place */
 #ifndef NG_CPU_VECTOR_H

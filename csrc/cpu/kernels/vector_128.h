@@ -11,6 +11,8 @@ INLINE void vec_store_part(float *to, vec x, int count) {
 }
 
 INLINE vec vec_swap_pairs(vec x) { return (vec){x[1], x[0], x[3], x[2]}; }
+INLINE vec vec_load_quarter(const float *from) { return vec_splat(*from); }
+INLINE vec vec_sum_quarters(vec x) { return x; }
 
 #if defined(NG_TIER_NEON)
 #include <arm_neon.h>

@@ -42,6 +42,14 @@ INLINE float vec_largest(vec x) {
     return NG_MAX(half[0], half[1]);
 }
 
+INLINE vec vec_load_quarter(const float *from) {
+    return (vec)_mm256_broadcastq_epi64(_mm_loadl_epi64((const void *)from));
+}
+
+INLINE vec vec_sum_quarters(vec x) {
+    return _mm256_permutevar8x32_ps(x + vec_swap_pairs(x), (__m256i)(vec_lanes() * 2));
+}
+
 INLINE vec vec_sums(const vec rows[LANES]) {
     vec t[4];
     UNROLL for (int i = 0; i < 4; i++) t[i] = _mm256_unpacklo_ps(rows[2 * i], rows[2 * i + 1]) +

@@ -32,6 +32,15 @@ INLINE float vec_sum(vec x) { return _mm512_reduce_add_ps(x); }
 INLINE float vec_largest(vec x) { return _mm512_reduce_max_ps(x); }
 INLINE vec vec_swap_pairs(vec x) { return _mm512_permute_ps(x, 0xB1); }
 
+INLINE vec vec_load_quarter(const float *from) {
+    return _mm512_broadcast_f32x4(_mm_loadu_ps(from));
+}
+
+INLINE vec vec_sum_quarters(vec x) {
+    x += vec_swap_pairs(x);
+    return _mm512_permutexvar_ps((__m512i)(vec_lanes() * 4), x + _mm512_permute_ps(x, 0x4E));
+}
+
 INLINE vec vec_sums(const vec rows[LANES]) {
     vec t[8];
     UNROLL for (int i = 0; i < 8; i++) t[i] = _mm512_unpacklo_ps(rows[2 * i], rows[2 * i + 1]) +
