@@ -9,6 +9,11 @@
 #define NG_I32 3
 #define NG_I8 4 /* quantised weights */
 
+/* Formats that images have besides the three floats. An integer's whole range stands for [0, 1]. */
+#define NG_U8 5
+#define NG_U16 6
+#define NG_F64 7
+
 /* Activations act(u). */
 #define NG_ACT_NONE 0
 #define NG_ACT_RELU2 1 /* max(u, 0)^2 */
@@ -33,6 +38,19 @@
 /* Functions of NG_OP_REDUCE. */
 #define NG_REDUCE_SUM 0
 #define NG_REDUCE_MAX 1
+
+/* Functions of NG_OP_SURVEY. */
+#define NG_SURVEY_EXPOSURE 0 /* the scale that brings the bins' geometric mean to middle grey */
+#define NG_SURVEY_ENCODED 1  /* 1 if normals look stored as n/2 + 1/2, else 0 */
+#define NG_SURVEY_BIN 16     /* most pixels along a side of a bin */
+
+/* How the denoiser's network sees an image; pixels.h has the formulas. */
+#define NG_CURVE_NONE 0   /* [0, 1] as it is */
+#define NG_CURVE_SRGB 1   /* linear [0, 1] */
+#define NG_CURVE_PU 2     /* HDR, on a perceptually uniform scale */
+#define NG_CURVE_LOG 3    /* HDR lightmaps */
+#define NG_CURVE_SIGNED 4 /* [-1, 1] */
+#define NG_CURVE_CLEAR 5  /* 1 - alpha, so that opaque parts are black, and stay so */
 
 #define NG_MAP_DIMS 5     /* axes of one NG_OP_MAP */
 #define NG_FEW_ROWS 8     /* most rows of NG_OP_MATVEC */

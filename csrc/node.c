@@ -26,6 +26,9 @@ static const struct {
     [NG_OP_ADAMW] = {"adamw", BIT(NG_ADAMW_W) | BIT(NG_ADAMW_M) | BIT(NG_ADAMW_V)},
     [NG_OP_SAMPLE] = {"sample", ~0u},
     [NG_OP_CONV] = {"conv", BIT(NG_CONV_OUT)},
+    [NG_OP_SURVEY] = {"survey", BIT(NG_SURVEY_OUT)},
+    [NG_OP_FROM_IMAGES] = {"from_images", BIT(NG_FROM_OUT)},
+    [NG_OP_TO_IMAGE] = {"to_image", BIT(NG_TO_OUT)},
 };
 
 const char *ng_op_name(ng_op op) { return ops[op].name; }

@@ -314,6 +314,55 @@ static inline int ng_conv_out_padded(const ng_conv_params *p) {
     return channels <= 4 ? 4 : ng_conv_padded(channels);
 }
 
+/* Where an image lies in an operand of any type: element (y, x, channel) is at start + the sum of
+ * those times strides, counted in elements of `format`. A grey image has a channel stride of 0. */
+typedef struct {
+    int format; /* a float type, NG_U8, NG_U16 or NG_F64 */
+    int64_t start, strides[3];
+} ng_image_layout;
+
+static inline int64_t ng_format_size(int format) {
+    return format == NG_U8 ? 1 : format == NG_F32 ? 4 : format == NG_F64 ? 8 : 2;
+}
+
+/* The arguments of to_network and to_stored in pixels.h. Where an op has the operands scale? and
+ * encoded? (f32 [1]), they take the place of these. */
+typedef struct {
+    int curve;
+    float scale;
+    bool encoded;
+} ng_pixel_coding;
+
+/* out (f32 [1]) = survey_result (pixels.h) over an image cut into near-equal bins. */
+enum { NG_SURVEY_IMAGE, NG_SURVEY_OUT };
+typedef struct {
+    int function;
+    int64_t height, width;
+    ng_image_layout image;
+} ng_survey_params;
+
+/* out (act) [out_height, out_width, NG_CONV_CHANNELS] = to_network of the three channels of main,
+ * then of albedo? (with no curve or scale), then of normal? (signed, with no scale; it comes with
+ * albedo). The other channels, and the pixels outside the images, are 0. */
+enum { NG_FROM_MAIN, NG_FROM_ALBEDO, NG_FROM_NORMAL, NG_FROM_SCALE, NG_FROM_ENCODED, NG_FROM_OUT };
+typedef struct {
+    int64_t height, width, out_height, out_width;
+    ng_image_layout images[3];
+    ng_pixel_coding coding;
+} ng_from_images_params;
+
+/* out, a dense image [height, width, channels] in `format`, = to_stored(from_network) of the window
+ * at (top, left) of result (act [any, result_width, 4]). With 1 or 2 channels the colour is the
+ * mean of three. With 2 or 4 the last is alpha: clear? (like result) by NG_CURVE_CLEAR, or else the
+ * bits of the same window of alpha?. Up to 15 bytes after out may be overwritten on a GPU. */
+enum { NG_TO_RESULT, NG_TO_CLEAR, NG_TO_ALPHA, NG_TO_SCALE, NG_TO_ENCODED, NG_TO_OUT };
+typedef struct {
+    int64_t height, width, top, left, result_width;
+    int channels, format;
+    ng_image_layout alpha;
+    ng_pixel_coding coding;
+} ng_to_image_params;
+
 typedef enum {
     NG_OP_MAP,
     NG_OP_REDUCE,
@@ -332,6 +381,9 @@ typedef enum {
     NG_OP_ADAMW,
     NG_OP_SAMPLE,
     NG_OP_CONV,
+    NG_OP_SURVEY,
+    NG_OP_FROM_IMAGES,
+    NG_OP_TO_IMAGE,
     NG_OP_COUNT
 } ng_op;
 
@@ -356,6 +408,9 @@ typedef struct {
         ng_adamw_params adamw;
         ng_sample_params sample;
         ng_conv_params conv;
+        ng_survey_params survey;
+        ng_from_images_params from_images;
+        ng_to_image_params to_image;
     };
 } ng_node;
 

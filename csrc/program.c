@@ -178,17 +178,31 @@ static void find_lifetimes(ng_recording *r, ng_lifetime *lives) {
     }
 }
 
-static bool allocate_arenas(ng_program *p, ng_lifetime *lives, size_t count, size_t limit) {
+static size_t arena_limit(const ng_device *device) {
+    return NG_MIN(device->max_buffer, LARGEST_ARENA) & ~(size_t)(NG_PLAN_ALIGNMENT - 1);
+}
+
+static bool plan_arenas(const ng_device *device, ng_lifetime *lives, size_t count, size_t limit) {
     for (size_t i = 0; i < count; i++)
         if (lives[i].bytes > limit)
             return ng_fail(NG_OUT_OF_MEMORY, "a tensor needs %zu bytes, and %s allows %zu",
-                           lives[i].bytes, p->device->id, limit);
-    if (!ng_plan_memory(lives, count, limit)) return false;
+                           lives[i].bytes, device->id, limit);
+    return ng_plan_memory(lives, count, limit);
+}
+
+/* 0 after the last one. */
+static size_t arena_size(const ng_lifetime *lives, size_t count, size_t limit, size_t arena) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        if (lives[i].bytes && lives[i].offset / limit == arena)
+            bytes = NG_MAX(bytes, lives[i].offset % limit + lives[i].bytes);
+    return bytes;
+}
+
+static bool allocate_arenas(ng_program *p, ng_lifetime *lives, size_t count, size_t limit) {
+    if (!plan_arenas(p->device, lives, count, limit)) return false;
     for (size_t arena = 0;; arena++) {
-        size_t bytes = 0;
-        for (size_t i = 0; i < count; i++)
-            if (lives[i].bytes && lives[i].offset / limit == arena)
-                bytes = NG_MAX(bytes, lives[i].offset % limit + lives[i].bytes);
+        size_t bytes = arena_size(lives, count, limit, arena);
         if (!bytes) return true;
         if (!NG_PUSH(p->arenas, NULL)) return false;
         p->arenas.items[arena] = p->device->backend->alloc(p->device, bytes);
@@ -235,7 +249,7 @@ static bool build(ng_program *p, ng_recording *r) {
     if (!allocate_escaped_values(r)) return false;
     if (!r->device) return true;
     p->device = r->device;
-    size_t limit = NG_MIN(r->device->max_buffer, LARGEST_ARENA) & ~(size_t)(NG_PLAN_ALIGNMENT - 1);
+    size_t limit = arena_limit(r->device);
     ng_lifetime *lives = ng_calloc(r->values.count, sizeof *lives);
     if (!lives) return false;
     find_lifetimes(r, lives);
@@ -256,6 +270,28 @@ ng_program *ng_record_end(void) {
     if (ok) return program;
     ng_program_free(program);
     return NULL;
+}
+
+static size_t measure(ng_recording *r, ng_lifetime *lives) {
+    size_t count = r->values.count, limit = arena_limit(r->device), total = 0;
+    /* Values that are still referenced are needed, but have no place in an arena. */
+    for (size_t i = 0; i < count; i++) lives[i].bytes = r->values.items[i]->references > 1;
+    find_lifetimes(r, lives);
+    for (size_t i = 0; i < count; i++)
+        if (r->values.items[i]->references > 1) lives[i].bytes = 0;
+    if (!plan_arenas(r->device, lives, count, limit)) return 0;
+    for (size_t arena = 0, bytes; (bytes = arena_size(lives, count, limit, arena)); arena++)
+        total += bytes;
+    return total;
+}
+
+size_t ng_record_measure(void) {
+    ng_lifetime *lives =
+        recording && recording->device ? ng_calloc(recording->values.count, sizeof *lives) : NULL;
+    size_t bytes = lives ? measure(recording, lives) : 0;
+    free(lives);
+    ng_record_abandon();
+    return bytes;
 }
 
 bool ng_program_run(ng_program *program, int times) {

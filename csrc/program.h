@@ -20,6 +20,8 @@ bool ng_emit(ng_node node, ng_operands operands);
  * that nothing needs is dropped. */
 bool ng_record_begin(void);
 ng_program *ng_record_end(void);
+/* Ends the recording with no program and no allocation. Returns what its arenas would take. */
+size_t ng_record_measure(void);
 void ng_record_abandon(void);
 bool ng_is_recording(void);
 /* For ng_empty. */

@@ -4,12 +4,15 @@ from . import nn
 from .autograd import no_grad
 from .compiler import compile
 from .config import GPTConfig
+from .denoising import Tile, UNet, denoise
 from .device import Device, devices, synchronize
 from .dtypes import bfloat16, float16, float32, int32
 from .errors import (
+    CancelledError,
     DeviceError,
     DivergedError,
     DownloadError,
+    EncodedNormalWarning,
     Error,
     FormatError,
     MissingExtraError,
@@ -47,12 +50,14 @@ __all__ = [
     "GPT",
     "BPETokenizer",
     "Beam",
+    "CancelledError",
     "CharTokenizer",
     "Chat",
     "Device",
     "DeviceError",
     "DivergedError",
     "DownloadError",
+    "EncodedNormalWarning",
     "Error",
     "FormatError",
     "GPTConfig",
@@ -65,14 +70,17 @@ __all__ = [
     "QueueFullError",
     "Request",
     "Tensor",
+    "Tile",
     "Token",
     "Tokenizer",
     "Trainer",
+    "UNet",
     "UnknownCharacterWarning",
     "asarray",
     "bfloat16",
     "broadcast_to",
     "compile",
+    "denoise",
     "devices",
     "estimate_memory",
     "exp",

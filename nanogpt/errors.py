@@ -29,6 +29,10 @@ class DivergedError(Error):
     """The model's numbers are no longer finite."""
 
 
+class CancelledError(Error):
+    """Work was stopped on request."""
+
+
 class DownloadError(Error, OSError):
     """A URL or a Hugging Face repository could not be fetched."""
 
@@ -49,6 +53,10 @@ class UnknownCharacterWarning(UserWarning):
         names = ", ".join(f"{c!r} (U+{ord(c):04X})" for c in shown)
         more = f" and {len(rest)} more" if rest else ""
         return f"the model cannot see characters that its tokeniser does not know: {names}{more}"
+
+
+class EncodedNormalWarning(UserWarning):
+    """Floating-point normals were taken to be stored as n/2 + 1/2."""
 
 
 def warn(warning: Warning) -> None:

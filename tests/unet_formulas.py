@@ -1,5 +1,7 @@
 """The denoiser in plain float64 NumPy."""
 
+import struct
+
 import numpy as np
 
 
@@ -29,3 +31,98 @@ def stage_formula(layers, x, skip=None, upsample=False, pool=False):
         x = convolve(x, weight, bias)
     height, width, channels = x.shape
     return x.reshape(height // 2, 2, width // 2, 2, channels).max((1, 3)) if pool else x
+
+
+def perceptual(y):
+    def p(y):
+        power = 1.64593172 * y**0.431384981 - 0.00294139609
+        log = 0.192653254 * np.log(y + 0.00626026094) + 0.998620152
+        return np.select([y <= 1.5794576e-6, y <= 0.0322087631], [1412.83765 * y, power], log)
+
+    return p(y) / p(np.float64(65504))
+
+
+def srgb(y):
+    return np.where(y <= 0.0031308, 12.92 * y, 1.055 * y ** (1 / 2.4) - 0.055)
+
+
+# From a scaled value to what the network sees.
+CURVES = {
+    "pu": perceptual,
+    "log": lambda y: np.log1p(y) / np.log(65505),
+    "srgb": srgb,
+    "none": lambda y: y,
+    "signed": lambda y: y / 2 + 0.5,
+}
+
+
+def radiance(image):
+    return np.maximum(np.nan_to_num(image.astype(np.float64), posinf=0, neginf=0), 0)
+
+
+def exposure(color):
+    luminance = radiance(color) @ [0.212671, 0.715160, 0.072169]
+    edges = [np.arange(1, -(-size // 16)) * size // -(-size // 16) for size in luminance.shape]
+    rows = np.split(luminance, edges[0])
+    means = np.array([part.mean() for row in rows for part in np.split(row, edges[1], axis=1)])
+    lit = means[means > 1e-8]
+    return 0.18 / 2 ** np.log2(lit).mean() if lit.size else 1.0
+
+
+def seen(image, curve, scale=1.0):
+    """What the network sees of a floating-point image."""
+    if curve in ("pu", "log"):
+        scaled = radiance(image) * scale
+        return CURVES[curve](np.where(scaled < 1e12, scaled, 0))
+    values = np.nan_to_num(image.astype(np.float64) * scale)
+    return CURVES[curve](np.clip(values, -1 if curve == "signed" else 0, 1))
+
+
+# Each stage's layers, in the small or base network and in the large one.
+STAGES = [
+    ("enc_conv0 enc_conv1", "enc_conv1a enc_conv1b"),
+    *[(f"enc_conv{i}", f"enc_conv{i}a enc_conv{i}b") for i in (2, 3, 4)],
+    ("enc_conv5a enc_conv5b",) * 2,
+    *[(f"dec_conv{i}a dec_conv{i}b",) * 2 for i in (4, 3, 2)],
+    ("dec_conv1a dec_conv1b dec_conv0", "dec_conv1a dec_conv1b dec_conv1c"),
+]
+
+
+def random_network(images, large=False, width=8, seed=0):
+    """Tensors by name, for a narrow network whose results lie within about (0, 1)."""
+    rng, tensors, channels = np.random.default_rng(seed), {}, 3 * images
+    for i, stage in enumerate(STAGES):
+        channels += 3 * images if i == 8 else width if i > 4 else 0
+        for name in stage[large].split():
+            last = name in ("dec_conv0", "dec_conv1c")
+            weight, bias = random_layer(channels, 3 if last else width, rng)
+            if last:
+                weight, bias = (weight - weight.mean((2, 3), keepdims=True)) / 16, bias + 0.25
+            tensors |= {f"{name}.weight": weight.astype("f2"), f"{name}.bias": bias.astype("f2")}
+            channels = width
+    return tensors
+
+
+def tza_bytes(tensors):
+    data, table = b"", struct.pack("<I", len(tensors))
+    for name, t in tensors.items():
+        table += struct.pack(
+            f"<H{len(name)}sB{t.ndim}I", len(name), name.encode(), t.ndim, *t.shape
+        )
+        table += (b"x" if t.ndim == 1 else b"oihw") + (b"h" if t.itemsize == 2 else b"f")
+        table += struct.pack("<Q", 12 + len(data))
+        data += t.tobytes()
+    return struct.pack("<HBBQ", 0x41D7, 2, 0, 12 + len(data)) + data + table
+
+
+def network_formula(tensors, *images):
+    """The network's result for images as it sees them."""
+    height, width, _ = images[0].shape
+    x = np.pad(np.concatenate(images, 2), [(0, -height % 16), (0, -width % 16), (0, 0)])
+    inputs = []
+    for i, stage in enumerate(STAGES):
+        names = stage["enc_conv1b.weight" in tensors].split()
+        layers = [(tensors[f"{name}.weight"], tensors[f"{name}.bias"]) for name in names]
+        inputs.append(x)
+        x = stage_formula(layers, x, inputs[8 - i] if i > 4 else None, i > 4, i < 4)
+    return x[:height, :width]

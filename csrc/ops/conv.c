@@ -16,8 +16,7 @@ static bool check_stage(const ng_device *device, const ng_conv_params *p) {
             return ng_fail(NG_VALUE_ERROR, "an image has 1 to %d channels, not %d",
                            NG_CONV_MOST_CHANNELS, channels);
     }
-    return device->backend->pack_conv ||
-           ng_fail(NG_DEVICE_ERROR, "%s has no convolution", device->id);
+    return true;
 }
 
 ng_tensor *ng_pack_conv(ng_device *device, const ng_conv_params *params,

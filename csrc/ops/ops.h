@@ -155,4 +155,38 @@ ng_tensor *ng_pack_conv(ng_device *device, const ng_conv_params *params,
 /* The images' channels are padded. No gradient. */
 ng_tensor *ng_conv(const ng_conv_stage *stage, ng_tensor *x, ng_tensor *skip);
 
+/* ---- Images (pixels.c). No gradients. ---- */
+
+/* Grey, grey and alpha, RGB or RGBA pixels in the storage of `data`, from the start of which the
+ * layout counts. They lie within it. */
+typedef struct {
+    ng_tensor *data;
+    int64_t shape[3];
+    ng_image_layout layout;
+} ng_image;
+
+/* The range of elements that an image touches. */
+void ng_image_extent(const ng_image *image, int64_t *begin, int64_t *end);
+
+/* Its last channel, as a grey image. */
+static inline ng_image ng_image_alpha(ng_image image) {
+    image.layout.start += (image.shape[2] - 1) * image.layout.strides[2];
+    image.shape[2] = 1;
+    return image;
+}
+
+/* As ng_pixel_coding, with numbers that may come from ng_survey. */
+typedef struct {
+    int curve;
+    ng_value scale, encoded;
+} ng_coding;
+
+ng_tensor *ng_survey(const ng_image *image, int function);
+/* Fills `out` from one to three images: see NG_OP_FROM_IMAGES. */
+bool ng_from_images(ng_tensor *out, const ng_image *images, int count, ng_coding coding);
+/* Fills `out`, the whole of its storage: see NG_OP_TO_IMAGE. Without `clear`, any alpha is that of
+ * `source`. */
+bool ng_to_image(const ng_image *out, ng_tensor *result, ng_tensor *clear, const ng_image *source,
+                 int64_t top, int64_t left, ng_coding coding);
+
 #endif

@@ -35,6 +35,8 @@ int ng_py_add_programs(PyObject *module);
 int ng_py_add_devices(PyObject *module);
 int ng_py_add_gpt(PyObject *module);
 int ng_py_add_conv(PyObject *module);
+int ng_py_add_images(PyObject *module);
+int ng_py_add_unet(PyObject *module);
 int ng_py_add_tokenizer(PyObject *module);
 
 #endif

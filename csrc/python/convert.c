@@ -32,8 +32,8 @@ int ng_py_device(PyObject *object, void *device) {
     return *(ng_device **)device || ng_py_raise();
 }
 
-static int choose(PyObject *object, const char *const *names, int count, const char *what,
-                  int *code) {
+int ng_py_choose(PyObject *object, const char *const *names, int count, const char *what,
+                 int *code) {
     for (*code = 0; *code < count && PyUnicode_Check(object); ++*code)
         if (names[*code] && PyUnicode_CompareWithASCIIString(object, names[*code]) == 0) return 1;
     PyErr_Format(PyExc_ValueError, "%R is not a known %s", object, what);
@@ -43,15 +43,15 @@ static int choose(PyObject *object, const char *const *names, int count, const c
 int ng_py_dtype(PyObject *object, void *dtype) {
     const char *names[NG_I8 + 1];
     for (int i = 0; i < NG_COUNT(names); i++) names[i] = ng_dtype_name(i);
-    return choose(object, names, NG_COUNT(names), "dtype", dtype);
+    return ng_py_choose(object, names, NG_COUNT(names), "dtype", dtype);
 }
 
 int ng_py_activation(PyObject *object, void *activation) {
     static const char *const names[] = {
         [NG_ACT_RELU2] = "relu2", [NG_ACT_GELU] = "gelu", [NG_ACT_SILU] = "silu"};
     *(int *)activation = NG_ACT_NONE;
-    return object == Py_None ||
-           choose(object, names, NG_COUNT(names), "activation (relu2, gelu, silu)", activation);
+    return object == Py_None || ng_py_choose(object, names, NG_COUNT(names),
+                                             "activation (relu2, gelu, silu)", activation);
 }
 
 int ng_py_map_function(PyObject *object, void *function) {
@@ -60,10 +60,10 @@ int ng_py_map_function(PyObject *object, void *function) {
                                         [NG_MAP_FMA] = "fma",      [NG_MAP_MAX] = "maximum",
                                         [NG_MAP_EXP] = "exp",      [NG_MAP_LOG] = "log",
                                         [NG_MAP_SQRT] = "sqrt",    [NG_MAP_ACT] = "activate"};
-    return choose(object, names, NG_COUNT(names), "function", function);
+    return ng_py_choose(object, names, NG_COUNT(names), "function", function);
 }
 
 int ng_py_reduce_function(PyObject *object, void *function) {
     static const char *const names[] = {[NG_REDUCE_SUM] = "sum", [NG_REDUCE_MAX] = "max"};
-    return choose(object, names, NG_COUNT(names), "reduction", function);
+    return ng_py_choose(object, names, NG_COUNT(names), "reduction", function);
 }

@@ -26,6 +26,12 @@ NG_FUNCTION(open_device) {
                          ng_dtype_name(d->fastest_matmul));
 }
 
+NG_FUNCTION(largest_operand) {
+    const ng_device *d;
+    NG_PARSE("O&", ng_py_device, &d);
+    return PyLong_FromSize_t(d->max_operand);
+}
+
 NG_FUNCTION(gpu_absence) {
     const char *reason;
     NG_PARSE("");
@@ -62,13 +68,10 @@ NG_FUNCTION(take_profile) {
 }
 
 static PyMethodDef functions[] = {
-    NG_ENTRY(describe_device),
-    NG_ENTRY(open_device),
-    NG_ENTRY(gpu_absence),
-    NG_ENTRY(synchronize),
-    NG_ENTRY(set_profiling),
-    NG_ENTRY(take_profile),
-    {0},
+    NG_ENTRY(describe_device), NG_ENTRY(open_device),
+    NG_ENTRY(largest_operand), NG_ENTRY(gpu_absence),
+    NG_ENTRY(synchronize),     NG_ENTRY(set_profiling),
+    NG_ENTRY(take_profile),    {0},
 };
 
 int ng_py_add_devices(PyObject *module) {

@@ -54,12 +54,23 @@ NG_FUNCTION(record) {
     return NULL;
 }
 
+/* The arena_bytes of the program that record() would give. */
+NG_FUNCTION(measure) {
+    PyObject *function;
+    NG_PARSE("O", &function);
+    if (!ng_record_begin()) return ng_py_raise();
+    PyObject *result = PyObject_CallNoArgs(function);
+    size_t bytes = ng_record_measure();
+    Py_XDECREF(result);
+    return result && !ng_failed() ? PyLong_FromSize_t(bytes) : ng_py_raise();
+}
+
 NG_FUNCTION(is_recording) {
     NG_PARSE("");
     return PyBool_FromLong(ng_is_recording());
 }
 
-static PyMethodDef functions[] = {NG_ENTRY(record), NG_ENTRY(is_recording), {0}};
+static PyMethodDef functions[] = {NG_ENTRY(record), NG_ENTRY(measure), NG_ENTRY(is_recording), {0}};
 
 int ng_py_add_programs(PyObject *module) {
     if (PyModule_AddType(module, &program_type) < 0) return -1;

@@ -196,9 +196,9 @@ NG_FUNCTION(set_tensor_type) {
     Py_RETURN_NONE;
 }
 
-static void release_array(void *array) {
+void ng_py_release(void *object) {
     PyGILState_STATE gil = PyGILState_Ensure();
-    Py_DECREF((PyObject *)array);
+    Py_DECREF((PyObject *)object);
     PyGILState_Release(gil);
 }
 
@@ -225,7 +225,7 @@ NG_FUNCTION(borrow) {
     if (!cpu) return ng_py_raise();
     Py_INCREF(array);
     NG_RETURN_TENSOR(ng_borrow(cpu, dtype, shape, strides, PyArray_DATA(array),
-                               !PyArray_ISWRITEABLE(array), release_array, array));
+                               !PyArray_ISWRITEABLE(array), ng_py_release, array));
 }
 
 static PyObject *write_view(ng_tensor *t, const Py_buffer *view) {

@@ -10,6 +10,8 @@
 PyObject *ng_py_wrap(ng_tensor *t);
 /* A list of them. */
 PyObject *ng_py_wrap_all(ng_tensor *const *tensors, size_t count);
+/* For ng_borrow: drops a reference to an object, with or without the GIL. */
+void ng_py_release(void *object);
 
 /* Converters for "O&" (convert.c). Tensors are borrowed from their objects. */
 int ng_py_tensor(PyObject *object, void *tensor);
@@ -18,6 +20,8 @@ int ng_py_value(PyObject *object, void *value);
 int ng_py_shape(PyObject *object, void *shape);
 int ng_py_device(PyObject *object, void *device); /* None is the default device */
 /* From names. */
+int ng_py_choose(PyObject *object, const char *const *names, int count, const char *what,
+                 int *code);
 int ng_py_dtype(PyObject *object, void *dtype);
 int ng_py_activation(PyObject *object, void *activation);
 int ng_py_map_function(PyObject *object, void *function);

@@ -40,6 +40,8 @@ kernel_scratch TIERED(reduce_scratch), TIERED(matmul_scratch), TIERED(matvec_scr
 kernel TIERED(conv);
 kernel_scratch TIERED(conv_scratch);
 size_t TIERED(pack_conv)(const ng_conv_params *params, const ng_conv_layer *layers, void *packed);
+kernel TIERED(survey), TIERED(from_images), TIERED(to_image);
+kernel_scratch TIERED(survey_scratch);
 
 /* One row of NG_OP_NORM, which NG_OP_MATVEC starts with too. */
 void TIERED(norm_row)(const ng_norm_params *params, const float *x, const float *gain,
