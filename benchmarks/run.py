@@ -11,7 +11,7 @@ from common import HEADER, Benchmark, Settings
 
 import nanogpt as ng
 
-MODULES = ["gpt", "tokenizer"]
+MODULES = ["gpt", "denoise", "tokenizer"]
 
 
 def main() -> None:

@@ -79,12 +79,12 @@ def wait() -> None:
         torch.cuda.synchronize()
 
 
-def _compiled(function: Callable[[], Tensor | None], wanted: bool) -> Callable[[], Tensor | None]:
+def compiled_if(function: Callable[[], Tensor | None], wanted: bool) -> Callable[[], Tensor | None]:
     torch.compiler.reset()
     return torch.compile(function, dynamic=False) if wanted else function
 
 
-def _as_one_graph(call: Call) -> Call:
+def as_one_graph(call: Call) -> Call:
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
@@ -109,7 +109,7 @@ def training_step(config: GPTConfig, batch: int, gpu: bool, compiled: bool) -> C
         with torch.autocast(device, torch.bfloat16, enabled=gpu):
             return F.cross_entropy(model(ids, at).flatten(0, 1), targets.flatten())
 
-    loss = _compiled(forward, compiled)
+    loss = compiled_if(forward, compiled)
 
     def step() -> None:
         optimizer.zero_grad()
@@ -117,7 +117,7 @@ def training_step(config: GPTConfig, batch: int, gpu: bool, compiled: bool) -> C
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
 
-    return _as_one_graph(step) if gpu and compiled else step
+    return as_one_graph(step) if gpu and compiled else step
 
 
 def generation(
@@ -137,8 +137,8 @@ def generation(
         ids[:, -1] = (weights / torch.empty_like(weights).exponential_()).argmax(-1)
         at.copy_((at + length) % (length * steps))
 
-    step = _compiled(one_pass, compiled)
-    step = _as_one_graph(step) if gpu and compiled else step
+    step = compiled_if(one_pass, compiled)
+    step = as_one_graph(step) if gpu and compiled else step
 
     def generate() -> None:
         for _ in range(steps):

@@ -98,7 +98,7 @@ class Frame:
             coding = self._survey(whole)
             self._denoise_window(space, whole, main.shape[:2], coding, self._result, (0, 0))
             self._warn_if_encoded(coding, space)
-            yield Tile(1, 1, *(slice(0, size) for size in main.shape[:2]), self._result)
+            yield Tile(1, 1, slice(0, main.shape[0]), slice(0, main.shape[1]), self._result)
             return
         # Arrays that the device only sees in pieces are surveyed where they lie.
         coding = self._survey([images.on_device(image, "cpu") for image in self.pixels])

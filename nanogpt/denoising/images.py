@@ -85,7 +85,7 @@ def readable(image: Pixels, device: str, largest_operand: int) -> Pixels:
             return image if image.ndim == 3 else image[..., None]
         image = image.numpy()  # more than one kernel can address, so it comes back in tiles
     if not (image.dtype.isnative and image.flags.aligned) or span_bytes(image) > LONGEST_SPAN:
-        image = np.require(image, image.dtype.newbyteorder("="), "CA")
+        image = np.require(image, image.dtype.newbyteorder("="), ["C", "A"])
     return np.atleast_3d(image)
 
 

@@ -92,7 +92,7 @@ def _official(name: str) -> Weights:
 
 
 def _download(name: str) -> Path:
-    import pooch
+    import pooch  # type: ignore[import-untyped]
 
     file, cache = f"{name}.tza", pooch.os_cache("nanogpt") / "oidn"
     try:

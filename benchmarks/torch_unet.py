@@ -1,0 +1,63 @@
+"""The denoiser's networks in PyTorch on a GPU: fp16, channels last, with random weights."""
+
+import itertools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_gpt import Call, as_one_graph, compiled_if
+
+# The widths of each stage's layers: four that pool, the middle one, and four that upsample.
+WIDTHS = {
+    "small": "32 32, 32, 32, 32, 32 32, 64 64, 64 64, 64 32, 32 32 3",
+    "base": "32 32, 48, 64, 80, 96 96, 112 112, 96 96, 64 64, 64 32 3",
+    "large": "64 64, 96 96, 128 128, 192 192, 256 256, 192 192, 128 128, 96 96, 64 64 3",
+}
+INPUTS = 16  # nine channels, padded because cuDNN is faster that way
+
+
+class UNet(nn.Module):
+    def __init__(self, network: str) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList()
+        inputs = [INPUTS]
+        for i, stage in enumerate(WIDTHS[network].split(",")):
+            widths = [inputs[i] + (inputs[8 - i] if i > 4 else 0), *map(int, stage.split())]
+            layers = [nn.Conv2d(a, b, 3, padding=1) for a, b in itertools.pairwise(widths)]
+            self.stages.append(nn.Sequential(*(m for conv in layers for m in (conv, nn.ReLU()))))
+            inputs.append(widths[-1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        inputs = []
+        for i, stage in enumerate(self.stages):
+            inputs.append(x)
+            if i > 4:
+                x = torch.cat([functional.interpolate(x, scale_factor=2.0), inputs[8 - i]], 1)
+            x = functional.max_pool2d(stage(x), 2) if i < 4 else stage(x)
+        return x
+
+
+def denoising(network: str, images: list[Any], compiled: bool) -> tuple[Call, Call]:
+    """The network on the device; and the same with the images' way there and the result's back."""
+    torch.backends.cudnn.benchmark = True
+    model = UNet(network).requires_grad_(False)
+    model = model.to("cuda", torch.float16, memory_format=torch.channels_last)
+    height, width, _ = images[0].shape
+    padded = 1, height + -height % 16, width + -width % 16, INPUTS
+    x = torch.zeros(padded, dtype=torch.float16, device="cuda")
+    forward = compiled_if(lambda: model(x.permute(0, 3, 1, 2)), compiled)
+    latest: dict[str, Any] = {}
+
+    def run() -> None:
+        latest["result"] = forward()
+
+    on_device = as_one_graph(run) if compiled else run
+
+    def from_numpy() -> Any:
+        for i, image in enumerate(images):
+            x[0, :height, :width, 3 * i : 3 * i + 3] = torch.from_numpy(image).cuda()
+        on_device()
+        return latest["result"][0, :, :height, :width].permute(1, 2, 0).float().cpu().numpy()
+
+    return on_device, from_numpy
