@@ -53,12 +53,12 @@ void multiply(uint source, uint chunk, uint dx) {
         }
 }
 
-// Leaves the maxima of 2x2 blocks in the even rows of the even columns.
+// Leaves the maxima of 2x2 blocks in the first rows of the even columns.
 void pool() {
     uint mailbox = gl_LocalInvocationID.x / 2u;
-    [[unroll]] for (uint row = 0u; row < ROWS; row += 2u)
+    [[unroll]] for (uint row = 0u; row < ROWS / 2u; row++)
         [[unroll]] for (uint j = 0u; j < BLOCKS; j++) {
-            vec4 upright = max(sums[row][j], sums[row + 1u][j]);
+            vec4 upright = max(sums[2u * row][j], sums[2u * row + 1u][j]);
             barrier();
             if (own_column() % 2u == 1u) quads[mailbox] = floatBitsToUint(upright);
             barrier();
@@ -70,8 +70,8 @@ void finish() {
     const uint shrink = POOL ? 2u : 1u;
     if (POOL) pool();
     if (own_column() % shrink != 0u) return;
-    [[unroll]] for (uint row = 0u; row < ROWS; row += shrink) {
-        uvec2 at = tile_corner() + team_corner() + SPREAD * uvec2(own_column(), row);
+    [[unroll]] for (uint row = 0u; row < ROWS / shrink; row++) {
+        uvec2 at = tile_corner() + team_corner() + SPREAD * uvec2(own_column(), shrink * row);
         uint pixel = at.y / shrink * (args.size.x / shrink) + at.x / shrink;
         [[unroll]] for (uint j = 0u; j < BLOCKS; j++) {
             uint channel = 4u * (first_block() + j);

@@ -32,6 +32,7 @@ layout(constant_id = 21) const bool RUNS = false;
 layout(constant_id = 22) const uint STORE = 0u;
 layout(constant_id = 23) const bool SWIZZLE = false;
 
+layout(constant_id = 24) const bool LOOPED = false;
 const uint X = 0u, SKIP = 1u; // the sources
 
 layout(push_constant) uniform Arguments {
@@ -117,6 +118,8 @@ uint pixel_turns(uint source) {
     return inner_turns(source) + ceil_div(2u * PIECES * lines_of(source), THREADS);
 }
 
+uint weight_turns(uint source) { return ceil_div(weight_quads(source), THREADS); }
+
 // The column, line and piece of this invocation's turn. The line may be past the last.
 uvec3 place_of(uint source, uint turn) {
     uint thread = gl_LocalInvocationID.x, columns = columns_of(source), pixel = thread / PIECES;
@@ -142,18 +145,19 @@ uvec4 fetched[MOST_TURNS];
 void fetch(uint source, uint chunk, uint row) {
     uint halving = is_halved(source) ? 1u : 0u, shift = source == X ? X_SHIFT : 0u;
     uvec2 corner = (uvec2(tile_corner().x, row * TILE_HEIGHT) >> halving) - 1u, size = args.size >> halving;
+    uint index, stride = lines_at_once(source) * size.x * args.pixel_pitch[source];
     [[unroll]] for (uint turn = 0u; turn < pixel_turns(source); turn++) {
         uvec3 place = place_of(source, turn);
         uvec2 at = corner + place.xy; // -1 wraps round, and so is outside too
         uint pixel = (at.y >> shift) * (size.x >> shift) + (at.x >> shift);
-        fetched[turn] = uvec4(0u);
-        if (all(lessThan(at, size)) && has_line(source, turn, place.y))
-            fetched[turn] = load_piece(source, pixel * args.pixel_pitch[source] +
-                                                   chunk * args.chunk_pitch[source] + place.z);
+        if (shift == 0u && turn > 0u && turn < inner_turns(source)) index += stride;
+        else index = pixel * args.pixel_pitch[source] + chunk * args.chunk_pitch[source] + place.z;
+        bool inside = at.x < size.x && at.y < size.y && has_line(source, turn, place.y);
+        fetched[turn] = inside ? load_piece(source, index) : uvec4(0u);
     }
     uint block = chunk * args.blocks + gl_WorkGroupID.x * DEEP * BLOCKS;
     uint first = args.weights_at[source] + block * block_quads(source) + gl_LocalInvocationID.x;
-    [[unroll]] for (uint turn = 0u; turn * THREADS < weight_quads(source); turn++)
+    [[unroll]] for (uint turn = 0u; turn < weight_turns(source); turn++)
         fetched[pixel_turns(source) + turn] =
             has_weight(source, turn) ? weights_quads[first + turn * THREADS] : uvec4(0u);
 }
@@ -165,7 +169,7 @@ void stash(uint source) {
             quads[column_at(source, place.x) + place.y * PIECES + place.z] =
                 widen_piece(fetched[turn]);
     }
-    [[unroll]] for (uint turn = 0u; turn * THREADS < weight_quads(source); turn++)
+    [[unroll]] for (uint turn = 0u; turn < weight_turns(source); turn++)
         if (has_weight(source, turn))
             quads[stage + turn * THREADS + gl_LocalInvocationID.x] = fetched[pixel_turns(source) + turn];
 }

@@ -90,10 +90,10 @@ void multiply(uint source, uint chunk, uint dx) {
 Sums words_of(uint row, uint j) {
     uint below = POOL ? row + 1u : row, odd = NARROW ? j : j + 1u;
     Sums words;
-    [[unroll]] for (uint i = 0u; i < words.length(); i++) {
-        f16vec2 pair = max(f16vec2(sums[row][j][i], sums[row][odd][i]), f16vec2(0.0));
-        if (POOL) pair = max(pair, f16vec2(sums[below][j][i], sums[below][odd][i]));
-        words[i] = uintBitsToFloat(packFloat2x16(pair));
+    [[unroll]] for (int i = 0; i < words.length(); i++) {
+        vec2 pair = vec2(sums[row][j][i], sums[row][odd][i]);
+        if (POOL) pair = max(pair, vec2(sums[below][j][i], sums[below][odd][i]));
+        words[i] = uintBitsToFloat(packFloat2x16(max(f16vec2(pair), f16vec2(0.0))));
     }
     return words;
 }
@@ -112,15 +112,15 @@ void subgroup_shared_barrier() {
 const uint SHRINK = POOL ? 2u : 1u;
 const uint STRIP_PITCH = BLOCK / 4u + 2u, PIXEL_QUADS = NARROW ? 1u : BLOCK / 4u;
 const uint STRIP_QUADS = WIDTH / SHRINK * PIXEL_QUADS;
+const uint STRIP_TURNS = (STRIP_QUADS + LANES - 1u) / LANES;
 
 // A row passes through shared memory, where it is known which pixel is which.
 void write_strip(uint row, uint j) {
     uint strip = SHARED_QUADS - (team_index() + 1u) * WIDTH * STRIP_PITCH;
     coopMatStore(words_of(row, j), quads, strip, STRIP_PITCH, BY_ROWS);
     subgroup_shared_barrier();
-    [[unroll]] for (uint turn = 0u; turn * LANES < STRIP_QUADS; turn++) {
-        uint index = turn * LANES + gl_SubgroupInvocationID;
-        if (STRIP_QUADS % LANES != 0u && index >= STRIP_QUADS) break;
+    [[unroll]] for (uint turn = 0u; turn < STRIP_TURNS; turn++) {
+        uint wanted = turn * LANES + gl_SubgroupInvocationID, index = wanted % STRIP_QUADS;
         uint column = index / PIXEL_QUADS * SHRINK, quad = index % PIXEL_QUADS;
         if (STORE == 1u && !NARROW) column = index / 2u % (WIDTH / SHRINK) * SHRINK, quad = index % 2u + index / (2u * WIDTH / SHRINK) * 2u;
         uvec4 bits = quads[strip + column * STRIP_PITCH + quad];
@@ -128,7 +128,7 @@ void write_strip(uint row, uint j) {
         uvec2 at = tile_corner() + team_corner() + SPREAD * uvec2(column, row);
         uint pixel = at.y / SHRINK * (args.size.x / SHRINK) + at.x / SHRINK;
         uint eighth = (first_block() + j) * (BLOCK / 8u) + quad;
-        if (all(lessThan(at, args.size)) && 8u * eighth < args.out_channels) {
+        if (at.x < args.size.x && at.y < args.size.y && 8u * eighth < args.out_channels && (STRIP_QUADS % LANES == 0u || wanted < STRIP_QUADS)) {
             if (NARROW) result_pairs[pixel] = (bits.xz & 0xFFFFu) | (bits.yw << 16);
             else result_quads[pixel * args.out_pixel_pitch + eighth / 2u * args.out_plane_pitch + eighth % 2u] = bits;
         }
@@ -140,10 +140,12 @@ void finish() {
     uvec2 corner = tile_corner() + team_corner();
     if (STORE == 2u && !POOL && !NARROW && all(lessThan(corner + SPREAD * uvec2(WIDTH - 1u, ROWS - 1u), args.size)) && (first_block() + BLOCKS) * BLOCK <= args.out_channels) {
         [[unroll]] for (uint row = 0u; row < ROWS; row++)
-            [[unroll]] for (uint j = 0u; j < BLOCKS; j += 2u)
-                coopMatStore(words_of(row, j), result_quads, ((corner.y + SPREAD * row) * args.size.x + corner.x) * args.out_pixel_pitch + (first_block() + j) * (BLOCK / 8u), SPREAD * args.out_pixel_pitch, BY_ROWS);
+            [[unroll]] for (uint j = 0u; j < BLOCKS / 2u; j++)
+                coopMatStore(words_of(row, 2u * j), result_quads, ((corner.y + SPREAD * row) * args.size.x + corner.x) * args.out_pixel_pitch + (first_block() + 2u * j) * (BLOCK / 8u), SPREAD * args.out_pixel_pitch, BY_ROWS);
         return;
     }
-    [[unroll]] for (uint row = 0u; row < ROWS; row += SHRINK)
-        [[unroll]] for (uint j = 0u; j < BLOCKS; j += 2u) write_strip(row, j);
+#define ROW(r) if (r < ROWS / SHRINK) { write_strip(SHRINK * r, 0u); if (BLOCKS > 2u) write_strip(SHRINK * r, 2u); }
+    if (!LOOPED) { ROW(0u) ROW(1u) ROW(2u) ROW(3u) ROW(4u) ROW(5u) ROW(6u) ROW(7u) return; }
+    [[unroll]] for (uint row = 0u; row < ROWS / SHRINK; row++)
+        [[unroll]] for (uint j = 0u; j < (BLOCKS + 1u) / 2u; j++) write_strip(SHRINK * row, 2u * j);
 }
