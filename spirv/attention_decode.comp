@@ -13,10 +13,10 @@
 
 #include "attention.glsl"
 #include "attention_rotary.glsl"
-#include "workgroup.glsl"
 
 layout(constant_id = 9) const uint RESULT_TYPE = NG_F32;
-layout(constant_id = 10) const uint DEPTH = 4; // a multiple of 4
+
+const uint DEPTH = 4;
 
 ROW_INPUT(1, qkv, TYPE)
 ROW_IN_OUT(2, keys, KEY_TYPE)
@@ -25,7 +25,7 @@ layout(binding = 4, std430) readonly buffer Positions { uint positions[]; };
 ROW_OUTPUT(5, result, RESULT_TYPE)
 OUTPUT(6, lse, NG_F32)
 
-// A row for each team: its sums, then its total.
+// A row for each team: its sums, then its maximum and total.
 const uint ROW_PIECES = PIECES * LANES, PITCH = ROW_PIECES + 1;
 shared vec4 team_results[TEAMS * PITCH];
 
@@ -49,22 +49,18 @@ void fetch(uint pass, uint past, uint new_slot, uint kv_head) {
 }
 
 void attend(vec4 query[PIECES], uint pass, uint past) {
-    vec4 scores[DEPTH / 4];
-    float raised = maximum;
-    [[unroll]] for (uint g = 0; g < DEPTH / 4; g++) {
-        [[unroll]] for (uint j = 0; j < 4; j++)
-            scores[g][j] = partial_dot(query, cached_keys[4 * g + j]);
-        scores[g] = team_sum(scores[g]);
-        [[unroll]] for (uint j = 0; j < 4; j++)
-            if (key_age(pass, 4 * g + j) > past) scores[g][j] = HIDDEN;
-        raised = max(raised, max_of(scores[g]));
-    }
+    vec4 scores;
+    [[unroll]] for (uint i = 0; i < DEPTH; i++) scores[i] = partial_dot(query, cached_keys[i]);
+    scores = team_sum(scores);
+    [[unroll]] for (uint i = 0; i < DEPTH; i++)
+        if (key_age(pass, i) > past) scores[i] = HIDDEN;
+    float raised = max(maximum, max_of(scores));
     float decay = exp2(maximum - raised);
     maximum = raised;
     total *= decay;
     scale_row(sums, decay);
     [[unroll]] for (uint i = 0; i < DEPTH; i++) {
-        float weight = exp2(scores[i / 4][i % 4] - maximum);
+        float weight = exp2(scores[i] - maximum);
         total += weight;
         [[unroll]] for (uint c = 0; c < PIECES; c++) sums[c] += weight * cached_values[i][c];
     }
@@ -72,29 +68,33 @@ void attend(vec4 query[PIECES], uint pass, uint past) {
 
 // Each team then adds up a few pieces of the result, with its lanes going through the teams' rows.
 void merge_teams(uint index) {
-    float reference = workgroup_max(maximum), decay = exp2(maximum - reference);
     [[unroll]] for (uint c = 0; c < PIECES; c++)
-        team_results[team() * PITCH + piece_dim(c) / 4] = sums[c] * decay;
-    if (lane() == 0) team_results[team() * PITCH + ROW_PIECES] = vec4(total * decay);
+        team_results[team() * PITCH + piece_dim(c) / 4] = sums[c];
+    if (lane() == 0) team_results[team() * PITCH + ROW_PIECES] = vec4(maximum, total, 0.0, 0.0);
     barrier();
-    [[unroll]] for (uint first = 0; first < ROW_PIECES; first += TEAMS) {
-        uint piece = first + team();
-        vec4 sum = vec4(0.0);
-        float weight = 0.0;
-        if (piece < ROW_PIECES) {
-            [[unroll]] for (uint i = 0; i < TEAMS; i += LANES) {
-                sum += team_results[(i + lane()) * PITCH + piece];
-                weight += team_results[(i + lane()) * PITCH + ROW_PIECES].x;
-            }
-        }
-        // The largest weight is 1, unless this split has no keys.
-        weight = team_sum(weight);
-        weight = weight == 0.0 ? 1.0 : weight;
-        sum = team_sum(sum) / weight;
-        if (lane() != 0 || piece >= ROW_PIECES) continue;
-        result_store_piece(index * HEAD, 4 * piece, sum);
-        if (piece == 0 && p.has_lse != 0) lse_store(index, (reference + log2(weight)) / LOG2_E);
+
+    float reference = NO_MAXIMUM, decays[TEAMS / LANES], denominator = 0.0;
+    [[unroll]] for (uint i = 0; i < TEAMS / LANES; i++)
+        reference = max(reference, team_results[(i * LANES + lane()) * PITCH + ROW_PIECES].x);
+    reference = team_max(vec4(reference, 0.0, 0.0, 0.0)).x;
+    [[unroll]] for (uint i = 0; i < TEAMS / LANES; i++) {
+        vec2 softmax = team_results[(i * LANES + lane()) * PITCH + ROW_PIECES].xy;
+        decays[i] = exp2(softmax.x - reference);
+        denominator += decays[i] * softmax.y;
     }
+    denominator = team_sum(denominator);
+    if (denominator == 0.0) denominator = 1.0; // a split without keys
+
+    [[unroll]] for (uint first = 0; first < ROW_PIECES; first += TEAMS) {
+        uint piece = first + team(), column = min(piece, ROW_PIECES - 1);
+        vec4 sum = vec4(0.0);
+        [[unroll]] for (uint i = 0; i < TEAMS / LANES; i++)
+            sum += decays[i] * team_results[(i * LANES + lane()) * PITCH + column];
+        sum = team_sum(sum) / denominator;
+        if (lane() == 0 && piece < ROW_PIECES) result_store_piece(index * HEAD, 4 * piece, sum);
+    }
+    if (gl_LocalInvocationID.x == 0 && p.has_lse != 0)
+        lse_store(index, (reference + log2(denominator)) / LOG2_E);
 }
 
 void main() {
@@ -114,19 +114,21 @@ void main() {
 
     // One team starts from the new token, and the others from nothing.
     bool has_new = split == 0 && team() == 0;
-    if (has_new && head == kv_head * p.group) {
-        keys_store_row(strided_row(p.keys, slot, kv_head), key);
-        values_store_row(strided_row(p.values, slot, kv_head), sums);
-    }
     float score = team_sum(partial_dot(query, key));
     maximum = has_new ? score : NO_MAXIMUM;
     total = has_new ? 1.0 : 0.0;
+
+    // Different subgroups round the key and the value, while the cached rows are on their way.
+    if (split == 0 && head == kv_head * p.group) {
+        if (team() == TEAMS / 2) keys_store_row(strided_row(p.keys, slot, kv_head), key);
+        if (team() == TEAMS - 1) values_store_row(strided_row(p.values, slot, kv_head), sums);
+    }
     scale_row(sums, total);
 
-    attend(query, split, past);
-    for (uint pass = split + p.splits; pass * DEPTH * TEAMS < past; pass += p.splits) {
-        fetch(pass, past, slot, kv_head);
+    for (uint pass = split;; fetch(pass, past, slot, kv_head)) {
         attend(query, pass, past);
+        pass += p.splits;
+        if (pass * DEPTH * TEAMS >= past) break;
     }
     merge_teams(lse_index(0, head) * p.splits + split);
 }

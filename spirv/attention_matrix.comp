@@ -13,11 +13,14 @@
 #include "attention_matrix.glsl"
 
 const float HEADROOM = 8.0;
+// Normed rows keep scaled scores within sqrt(HEAD) of 0. Up to 8, even f16 needs no reference.
+const bool BOUNDED = QK_NORM && !CACHED && HEAD <= 64;
+
 const uint MAXIMA_PITCH = N + 4;
 shared float maxima_tile[SUBGROUPS * M * MAXIMA_PITCH];
 
 // Each element of the last two holds its row's number.
-Sums sums[BANDS][DIM_SUMS], references[BANDS], totals[BANDS];
+Sums sums[DIM_SUMS], references, totals;
 
 // Gives each element the largest of its row.
 Sums row_maxima(Sums x) {
@@ -38,61 +41,53 @@ Sums row_maxima(Sums x) {
     return x;
 }
 
-void raise_references(Sums scores[BANDS][STEP_SUMS]) {
-    Sums tops[BANDS];
+void raise_references(Sums scores[STEP_SUMS]) {
+    Sums tops;
     float excess = 0.0;
-    [[unroll]] for (uint b = 0; b < BANDS; b++) {
-        tops[b] = scores[b][0];
-        [[unroll]] for (int i = 0; i < tops[b].length(); i++) {
-            [[unroll]] for (uint j = 1; j < STEP_SUMS; j++)
-                tops[b][i] = max(tops[b][i], scores[b][j][i]);
-            excess = max(excess, tops[b][i] * (p.scale * LOG2_E) - references[b][i]);
-        }
+    tops = scores[0];
+    [[unroll]] for (int i = 0; i < tops.length(); i++) {
+        [[unroll]] for (uint j = 1; j < STEP_SUMS; j++)
+            tops[i] = max(tops[i], scores[j][i]);
+        excess = max(excess, tops[i] * (p.scale * LOG2_E) - references[i]);
     }
-    if (!subgroupAny(excess > HEADROOM)) return;
-    [[unroll]] for (uint b = 0; b < BANDS; b++) {
-        Sums maxima = row_maxima(tops[b]);
-        [[unroll]] for (int i = 0; i < maxima.length(); i++) {
-            float raised = max(references[b][i], maxima[i] * (p.scale * LOG2_E));
-            float decay = exp2(references[b][i] - raised);
-            references[b][i] = raised;
-            totals[b][i] *= decay;
-            [[unroll]] for (uint d = 0; d < DIM_SUMS; d++) sums[b][d][i] *= decay;
+    if (subgroupAny(excess > HEADROOM)) {
+        Sums raised = row_maxima(tops) * (p.scale * LOG2_E), decay = references;
+        [[unroll]] for (int i = 0; i < raised.length(); i++) {
+            raised[i] = max(raised[i], decay[i]);
+            decay[i] = exp2(decay[i] - raised[i]);
         }
+        references = raised;
+        totals = totals * decay;
+        [[unroll]] for (uint d = 0; d < DIM_SUMS; d++) sums[d] = sums[d] * decay;
     }
 }
 
 // Attends from the subgroup's queries to STEP keys, which are in the tiles from row `column`.
-void attend(Left queries[BANDS][DIM_LEFTS], uint query, uint key, uint column) {
-    Sums scores[BANDS][STEP_SUMS];
-    [[unroll]] for (uint b = 0; b < BANDS; b++)
-        [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) scores[b][j] = Sums(0.0);
+void attend(Left queries[DIM_LEFTS], uint query, uint key, uint column) {
+    Sums scores[STEP_SUMS];
+    [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) scores[j] = Sums(0.0);
     add_scores(scores, queries, 0, column);
-    if (!is_visible(query, key + STEP - 1) || !is_visible(query + SUBGROUP_ROWS - 1, key))
+    if (!is_visible(query, key + STEP - 1) || !is_visible(query + M - 1, key))
         hide(scores, false, query, key);
-    raise_references(scores);
+    if (!BOUNDED) raise_references(scores);
 
-    [[unroll]] for (uint b = 0; b < BANDS; b++)
-        [[unroll]] for (uint j = 0; j < STEP_SUMS; j++)
-            [[unroll]] for (int i = 0; i < totals[b].length(); i++)
-                scores[b][j][i] = exp2(scores[b][j][i] * (p.scale * LOG2_E) - references[b][i]);
-    Left weights[BANDS][STEP_LEFTS];
+    [[unroll]] for (uint j = 0; j < STEP_SUMS; j++)
+        [[unroll]] for (int i = 0; i < totals.length(); i++)
+            scores[j][i] = exp2(scores[j][i] * (p.scale * LOG2_E) - references[i]);
+    Left weights[STEP_LEFTS];
     to_weights(scores, weights);
     add_weighted(sums, weights, 1, column);
     [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++)
-        [[unroll]] for (uint b = 0; b < BANDS; b++)
-            totals[b] = coopMatMulAdd(weights[b][j], Right(NUMBER(1.0)), totals[b]);
+        totals = coopMatMulAdd(weights[j], Right(NUMBER(1.0)), totals);
 }
 
 void store_results(uint first, uint head) {
     Sums places = load_places();
-    [[unroll]] for (uint b = 0; b < BANDS; b++) {
-        [[unroll]] for (int i = 0; i < places.length(); i++) {
-            uint place = uint(places[i]), token = first + first_subgroup_row() + b * M + place / N;
-            if (place % N == 0) store_lse(token, head, references[b][i], totals[b][i]);
-            float share = 1.0 / totals[b][i];
-            [[unroll]] for (uint d = 0; d < DIM_SUMS; d++) sums[b][d][i] *= share;
-        }
+    [[unroll]] for (int i = 0; i < places.length(); i++) {
+        uint place = uint(places[i]), token = first + first_subgroup_row() + place / N;
+        if (place % N == 0) store_lse(token, head, references[i], totals[i]);
+        float share = 1.0 / totals[i];
+        [[unroll]] for (uint d = 0; d < DIM_SUMS; d++) sums[d][i] *= share;
     }
     share_results(sums);
     [[unroll]] for (uint i = 0; i < ROWS / TEAMS; i++) {
@@ -112,11 +107,10 @@ void main() {
     stage_owned(0, QUERIES, first, head);
     stage_places();
     barrier();
-    Left queries[BANDS][DIM_LEFTS];
+    Left queries[DIM_LEFTS];
     load_owned(0, queries);
     clear(sums);
-    [[unroll]] for (uint b = 0; b < BANDS; b++)
-        references[b] = Sums(NO_MAXIMUM), totals[b] = Sums(0.0);
+    references = Sums(BOUNDED ? 0.0 : NO_MAXIMUM), totals = Sums(0.0);
 
     for (uint key = keys.x; key < keys.y; key += COLUMNS) {
         barrier();
@@ -124,7 +118,7 @@ void main() {
         barrier();
         if (key + COLUMNS < keys.y) fetch_keys(key + COLUMNS, kv_head);
         [[dont_unroll]] for (uint column = 0; column < COLUMNS; column += STEP)
-            if (key + column < past + query + SUBGROUP_ROWS)
+            if (key + column < past + query + M)
                 attend(queries, query, key + column, column);
     }
     store_results(first, head);

@@ -1,7 +1,7 @@
 // The two products of tiled attention on cooperative matrices, of f16 or with BF16 of bf16. It takes
 // the place of common.glsl, attention.glsl and attention_tiles.glsl, which it includes.
 //
-// A subgroup keeps BANDS bands of M owned rows in registers. The workgroup stages pairs of tiles in
+// A subgroup keeps M owned rows in registers; with more, registers run out. The workgroup stages pairs of tiles in
 // shared memory, fetching the next pair while it works on this one, STEP columns at a time.
 // Which invocation holds which element of a matrix is only ever learnt by loading `place_table`.
 // MATRIX2 turns sums into operands in registers; without it they pass through shared memory.
@@ -23,11 +23,10 @@
 #include "attention_tiles.glsl"
 
 layout(constant_id = 11) const uint STEP = 32;
-layout(constant_id = 12) const uint SUBGROUP = 32;
-layout(constant_id = 13) const uint M = 16;
-layout(constant_id = 14) const uint N = 16;
-layout(constant_id = 15) const uint K = 16;
-layout(constant_id = 16) const bool EMULATED = false; // the matrices are a software driver's
+layout(constant_id = 12) const uint M = 16;
+layout(constant_id = 13) const uint N = 16;
+layout(constant_id = 14) const uint K = 16;
+layout(constant_id = 15) const bool EMULATED = false; // the matrices are a software driver's
 
 #define Left coopmat<NUMBER, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
 #define Right coopmat<NUMBER, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
@@ -35,8 +34,7 @@ layout(constant_id = 16) const bool EMULATED = false; // the matrices are a soft
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor;
 const int BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
-const uint SUBGROUPS = THREADS / SUBGROUP, SUBGROUP_ROWS = ROWS / SUBGROUPS;
-const uint BANDS = SUBGROUP_ROWS / M;
+const uint SUBGROUPS = ROWS / M, SUBGROUP = THREADS / SUBGROUPS;
 const uint WIDTH = (HEAD + 15) / 16 * 16; // of a row, padded with zeros
 const uint DIM_LEFTS = WIDTH / K, DIM_SUMS = WIDTH / N;
 const uint STEP_LEFTS = STEP / K, STEP_SUMS = STEP / N;
@@ -48,7 +46,7 @@ shared uvec4 tiles[2 * TILE_QUADS];
 
 shared float place_table[M * N];
 
-uint first_subgroup_row() { return gl_SubgroupID * SUBGROUP_ROWS; }
+uint first_subgroup_row() { return gl_SubgroupID * M; }
 
 // lavapipe takes a subgroup's barrier for the workgroup's. Its lanes are always in step anyway.
 void subgroup_barrier() {
@@ -130,102 +128,90 @@ void stage_places() {
     for (uint i = gl_LocalInvocationID.x; i < M * N; i += THREADS) place_table[i] = float(i);
 }
 
-void load_owned(uint tile, out Left owned[BANDS][DIM_LEFTS]) {
-    [[unroll]] for (uint b = 0; b < BANDS; b++) {
-        uint row = tile * TILE_QUADS + (first_subgroup_row() + b * M) * PITCH;
-        [[unroll]] for (uint d = 0; d < DIM_LEFTS; d++)
-            coopMatLoad(owned[b][d], tiles, row + d * K / 8, PITCH, BY_ROWS);
-    }
+void load_owned(uint tile, out Left owned[DIM_LEFTS]) {
+    uint row = tile * TILE_QUADS + first_subgroup_row() * PITCH;
+    [[unroll]] for (uint d = 0; d < DIM_LEFTS; d++)
+        coopMatLoad(owned[d], tiles, row + d * K / 8, PITCH, BY_ROWS);
 }
 
-void add_scores_at(inout Sums scores[BANDS][STEP_SUMS], Left owned[BANDS][DIM_LEFTS], uint start,
+void add_scores_at(inout Sums scores[STEP_SUMS], Left owned[DIM_LEFTS], uint start,
                    uint d) {
     [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) {
         Right other;
         coopMatLoad(other, tiles, start + j * N * PITCH + d * K / 8, PITCH, BY_COLUMNS);
-        [[unroll]] for (uint b = 0; b < BANDS; b++)
-            scores[b][j] = coopMatMulAdd(owned[b][d], other, scores[b][j]);
+        scores[j] = coopMatMulAdd(owned[d], other, scores[j]);
     }
 }
 
 // scores += owned (the rows of `tile` from `first`)^T
-void add_scores(inout Sums scores[BANDS][STEP_SUMS], Left owned[BANDS][DIM_LEFTS], uint tile,
+void add_scores(inout Sums scores[STEP_SUMS], Left owned[DIM_LEFTS], uint tile,
                 uint first) {
     REPEAT(d, DIM_LEFTS, add_scores_at(scores, owned, tile * TILE_QUADS + first * PITCH, d));
 }
 
 // Hides the scores of keys that their query does not see. The arguments are the first of each.
-void hide(inout Sums scores[BANDS][STEP_SUMS], bool owns_keys, uint query, uint key) {
+void hide(inout Sums scores[STEP_SUMS], bool owns_keys, uint query, uint key) {
     Sums places = load_places();
     [[unroll]] for (int i = 0; i < places.length(); i++) {
         uint place = uint(places[i]);
-        [[unroll]] for (uint b = 0; b < BANDS; b++) {
-            [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) {
-                uvec2 at = uvec2(b * M + place / N, j * N + place % N);
-                if (owns_keys) at = at.yx;
-                scores[b][j][i] = is_visible(query + at.x, key + at.y) ? scores[b][j][i] : HIDDEN;
-            }
+        [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) {
+            uvec2 at = uvec2(place / N, j * N + place % N);
+            if (owns_keys) at = at.yx;
+            scores[j][i] = is_visible(query + at.x, key + at.y) ? scores[j][i] : HIDDEN;
         }
     }
 }
 
 #ifdef MATRIX2
-void to_weights(Sums sums[BANDS][STEP_SUMS], out Left weights[BANDS][STEP_LEFTS]) {
-    [[unroll]] for (uint b = 0; b < BANDS; b++)
-        [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++) weights[b][j] = Left(sums[b][j]);
+void to_weights(Sums sums[STEP_SUMS], out Left weights[STEP_LEFTS]) {
+    [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++) weights[j] = Left(sums[j]);
 }
 #else
 const uint WEIGHT_PITCH = STEP + 8;
 shared NUMBER weight_tile[ROWS * WEIGHT_PITCH];
 
 // Element by element, since a device need not have sums of a 16-bit type to convert to.
-void to_weights(Sums sums[BANDS][STEP_SUMS], out Left weights[BANDS][STEP_LEFTS]) {
+void to_weights(Sums sums[STEP_SUMS], out Left weights[STEP_LEFTS]) {
     uint start = first_subgroup_row() * WEIGHT_PITCH;
     Sums places = load_places();
     subgroup_barrier();
     [[unroll]] for (int i = 0; i < places.length(); i++) {
         uint place = uint(places[i]), at = start + place / N * WEIGHT_PITCH + place % N;
-        [[unroll]] for (uint b = 0; b < BANDS; b++)
-            [[unroll]] for (uint j = 0; j < STEP_SUMS; j++)
-                weight_tile[at + b * M * WEIGHT_PITCH + j * N] = NUMBER(sums[b][j][i]);
+        [[unroll]] for (uint j = 0; j < STEP_SUMS; j++)
+            weight_tile[at + j * N] = NUMBER(sums[j][i]);
     }
     subgroup_barrier();
-    [[unroll]] for (uint b = 0; b < BANDS; b++)
-        [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++)
-            coopMatLoad(weights[b][j], weight_tile, start + b * M * WEIGHT_PITCH + j * K,
-                        WEIGHT_PITCH, BY_ROWS);
+    [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++)
+        coopMatLoad(weights[j], weight_tile, start + j * K,
+                    WEIGHT_PITCH, BY_ROWS);
 }
 #endif
 
-void add_weighted_at(inout Sums sums[BANDS][DIM_SUMS], Left weights[BANDS][STEP_LEFTS], uint start,
+void add_weighted_at(inout Sums sums[DIM_SUMS], Left weights[STEP_LEFTS], uint start,
                      uint d) {
     [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++) {
         Right other;
         coopMatLoad(other, tiles, start + j * K * PITCH + d * N / 8, PITCH, BY_ROWS);
-        [[unroll]] for (uint b = 0; b < BANDS; b++)
-            sums[b][d] = coopMatMulAdd(weights[b][j], other, sums[b][d]);
+        sums[d] = coopMatMulAdd(weights[j], other, sums[d]);
     }
 }
 
 // sums += weights (the rows of `tile` from `first`)
-void add_weighted(inout Sums sums[BANDS][DIM_SUMS], Left weights[BANDS][STEP_LEFTS], uint tile,
+void add_weighted(inout Sums sums[DIM_SUMS], Left weights[STEP_LEFTS], uint tile,
                   uint first) {
     REPEAT(d, DIM_SUMS, add_weighted_at(sums, weights, tile * TILE_QUADS + first * PITCH, d));
 }
 
-void clear(out Sums sums[BANDS][DIM_SUMS]) {
-    [[unroll]] for (uint b = 0; b < BANDS; b++)
-        [[unroll]] for (uint d = 0; d < DIM_SUMS; d++) sums[b][d] = Sums(0.0);
+void clear(out Sums sums[DIM_SUMS]) {
+    [[unroll]] for (uint d = 0; d < DIM_SUMS; d++) sums[d] = Sums(0.0);
 }
 
 // Hands the owned rows' results from the subgroups to the teams, in place of the tiles.
-void share_results(Sums sums[BANDS][DIM_SUMS]) {
+void share_results(Sums sums[DIM_SUMS]) {
     barrier();
-    [[unroll]] for (uint b = 0; b < BANDS; b++) {
-        uint row = (first_subgroup_row() + b * M) * RESULT_PITCH;
-        [[unroll]] for (uint d = 0; d < DIM_SUMS; d++)
-            coopMatStore(sums[b][d], tiles, row + d * N / 4, RESULT_PITCH, BY_ROWS);
-    }
+    uint row = first_subgroup_row() * RESULT_PITCH;
+    [[unroll]] for (uint d = 0; d < DIM_SUMS; d++)
+        coopMatStore(sums[d], tiles, row + d * N / 4, RESULT_PITCH, BY_ROWS);
     barrier();
 }
 

@@ -15,8 +15,8 @@ const uint OFFSET_COUNT = ROWS > COLUMNS ? ROWS : COLUMNS;
 shared float offset_table[2 * OFFSET_COUNT];
 vec2 fetched_offsets;
 
-Left owned[2][BANDS][DIM_LEFTS];
-Sums grads[BANDS][DIM_SUMS], value_grads[BANDS][DIM_SUMS];
+Left owned[2][DIM_LEFTS];
+Sums grads[DIM_SUMS], value_grads[DIM_SUMS];
 
 void fetch_offsets(uint query, uint head) {
     fetched_offsets = query_offsets(query + gl_LocalInvocationID.x, head);
@@ -29,33 +29,29 @@ void stage_offsets() {
 }
 
 // A stride of zero repeats each query's offset along its column or row.
-void load_offsets(out Sums x[BANDS][STEP_SUMS], bool owns_keys, uint start, uint column) {
-    [[unroll]] for (uint b = 0; b < BANDS; b++) {
-        [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) {
-            uint row = first_subgroup_row() + b * M;
-            if (owns_keys) coopMatLoad(x[b][j], offset_table, start + column + j * N, 0, BY_ROWS);
-            else coopMatLoad(x[b][j], offset_table, start + row, 0, BY_COLUMNS);
-        }
+void load_offsets(out Sums x[STEP_SUMS], bool owns_keys, uint start, uint column) {
+    [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) {
+        uint row = first_subgroup_row();
+        if (owns_keys) coopMatLoad(x[j], offset_table, start + column + j * N, 0, BY_ROWS);
+        else coopMatLoad(x[j], offset_table, start + row, 0, BY_COLUMNS);
     }
 }
 
 // Adds the share of the STEP rows of the tiles from `column`.
 void add_step(bool owns_keys, uint query, uint key, uint column) {
-    Sums scores[BANDS][STEP_SUMS], score_grads[BANDS][STEP_SUMS];
+    Sums scores[STEP_SUMS], score_grads[STEP_SUMS];
     load_offsets(scores, owns_keys, 0, column);
     load_offsets(score_grads, owns_keys, OFFSET_COUNT, column);
-    if (key + (owns_keys ? SUBGROUP_ROWS : STEP) - 1 > query) hide(scores, owns_keys, query, key);
+    if (key + (owns_keys ? M : STEP) - 1 > query) hide(scores, owns_keys, query, key);
     add_scores(scores, owned[0], 0, column);
     add_scores(score_grads, owned[1], 1, column);
-    [[unroll]] for (uint b = 0; b < BANDS; b++) {
-        [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) {
-            [[unroll]] for (int i = 0; i < scores[b][j].length(); i++) {
-                scores[b][j][i] = exp2(scores[b][j][i] * (p.scale * LOG2_E));
-                score_grads[b][j][i] *= scores[b][j][i];
-            }
+    [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) {
+        [[unroll]] for (int i = 0; i < scores[j].length(); i++) {
+            scores[j][i] = exp2(scores[j][i] * (p.scale * LOG2_E));
+            score_grads[j][i] *= scores[j][i];
         }
     }
-    Left weights[BANDS][STEP_LEFTS];
+    Left weights[STEP_LEFTS];
     if (owns_keys) {
         to_weights(scores, weights);
         add_weighted(value_grads, weights, 1, column);
@@ -73,15 +69,19 @@ void take_owned(uint source, uint partner, uint first, uint head) {
     load_owned(1, owned[1]);
 }
 
-void store_shared_row(uint source, uint first, uint row, uint head) {
+void store_shared_row(uint source, uint first, uint row, uint head, vec4 original[PIECES]) {
     vec4 grad[PIECES];
     shared_result(row, grad);
-    store_grad(source, first + row, head, grad);
+    store_grad(source, first + row, head, grad, original);
 }
 
-void store_grads(uint source, uint first, uint head, Sums sums[BANDS][DIM_SUMS]) {
+// The originals are all requested first, so that their latencies overlap.
+void store_grads(uint source, uint first, uint head, Sums sums[DIM_SUMS]) {
+    const uint TEAM_ROWS = ROWS / TEAMS;
+    vec4 originals[TEAM_ROWS][PIECES];
+    REPEAT(i, TEAM_ROWS, load_original(source, first + i * TEAMS + team(), head, originals[i]));
     share_results(sums);
-    REPEAT(i, ROWS / TEAMS, store_shared_row(source, first, i * TEAMS + team(), head));
+    REPEAT(i, TEAM_ROWS, store_shared_row(source, first, i * TEAMS + team(), head, originals[i]));
 }
 
 void fetch_queries(uint query, uint head) {
@@ -127,7 +127,7 @@ void own_queries(uint head) {
         barrier();
         if (key + COLUMNS < end) fetch_keys(key + COLUMNS, kv_head);
         [[dont_unroll]] for (uint column = 0; column < COLUMNS; column += STEP)
-            if (key + column < query + SUBGROUP_ROWS) add_step(false, query, key + column, column);
+            if (key + column < query + M) add_step(false, query, key + column, column);
     }
     store_grads(QUERIES, first, head, grads);
 }

@@ -39,8 +39,11 @@ void add_tile(bool owns_keys, uint query, uint key, uint head, inout vec4 grads[
 }
 
 void store_grads(uint source, uint first, uint head, vec4 grads[TEAM_ROWS][PIECES]) {
-    [[unroll]] for (uint i = 0; i < TEAM_ROWS; i++)
-        store_grad(source, first + team_row(i), head, grads[i]);
+    [[unroll]] for (uint i = 0; i < TEAM_ROWS; i++) {
+        vec4 original[PIECES];
+        load_original(source, first + team_row(i), head, original);
+        store_grad(source, first + team_row(i), head, grads[i], original);
+    }
 }
 
 void main() {

@@ -79,17 +79,23 @@ vec2 query_offsets(uint query, uint head) {
     return query < p.tokens ? offsets : vec2(HIDDEN, 0.0);
 }
 
-// Takes a finished row of dS K, dS^T Q or P^T dO. Every invocation must make the call.
-void store_grad(uint source, uint token, uint head, vec4 grad[PIECES]) {
+uint grad_row(uint source, uint token, uint head) {
     head += source == QUERIES ? 0 : source == KEYS ? p.heads : p.heads + p.kv_heads;
-    uint row = qkv_row(min(token, p.tokens - 1), head);
+    return qkv_row(min(token, p.tokens - 1), head);
+}
+
+// The row as it was before it was encoded.
+void load_original(uint source, uint token, uint head, out vec4 x[PIECES]) {
+    values_load_row(grad_row(source, token, head), x);
+}
+
+// Takes a finished row of dS K, dS^T Q or P^T dO. Every invocation must make the call.
+void store_grad(uint source, uint token, uint head, vec4 grad[PIECES], vec4 original[PIECES]) {
     if (source != VALUES) {
-        vec4 x[PIECES];
-        values_load_row(row, x);
         scale_row(grad, p.scale);
-        encode_grad(grad, x, token);
+        encode_grad(grad, original, token);
     }
-    if (token < p.tokens) qkv_grad_store_row(row, grad);
+    if (token < p.tokens) qkv_grad_store_row(grad_row(source, token, head), grad);
 }
 #else
 // Takes a query's sum of 2^(scale log2(e) S - reference).

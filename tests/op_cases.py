@@ -203,7 +203,6 @@ def attention_case(batch, length, heads, kv_heads, size, base, qk_norm, scale=1.
         [Input((batch, length, (heads + 2 * kv_heads) * size), scale)],
         lambda x: ng.nn.attention(x, heads, kv_heads=kv_heads, rope_base=base, qk_norm=qk_norm),
         lambda x: f.attention(x, heads, kv_heads, base, qk_norm),
-        half=scale == 1,
     )
 
 
@@ -245,6 +244,7 @@ def attentions():
     cached_case([1] * 7, 2, 2, 6, 3, 3)
     cached_case([70, 1, 1, 17, 1, 16, 1], 4, 2, 24, 80, 96)
     cached_case([3, 128, 1, 170, 1, 1], 3, 1, 64, 320, 320)
+    cached_case([1, 300, 1], 1, 1, 64, 2100, 2100)
     cached_case([20, 1, 9, 1], 1, 1, 256, 16, 24)
     cached_case([33, 1, 1, 5, 1], 2, 2, 64, 32, 40, cache="float16")
 

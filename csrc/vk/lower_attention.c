@@ -22,8 +22,8 @@ enum {
     SHUFFLES,
     OWN_CONSTANTS
 };
-enum { ROWS = OWN_CONSTANTS, COLUMNS, STEP, SUBGROUP, MATRIX_M, MATRIX_N, MATRIX_K, EMULATED };
-enum { RESULT_TYPE = OWN_CONSTANTS, DEPTH };
+enum { ROWS = OWN_CONSTANTS, COLUMNS, STEP, MATRIX_M, MATRIX_N, MATRIX_K, EMULATED };
+enum { RESULT_TYPE = OWN_CONSTANTS };
 enum { SPLITS = OWN_CONSTANTS };
 
 typedef struct {
@@ -184,6 +184,9 @@ static ng_vk_dispatch plain_dispatch(const attention_job *job) {
 
 static bool is_matrix_side(uint32_t side) { return side == 8 || side == 16; }
 
+/* Of the devices whose matrices are used, only software ones have so few lanes. */
+static bool is_emulated(const attention_job *job) { return job->caps->subgroup_size <= 8; }
+
 static bool converts_in_registers(const attention_job *job, ng_vk_matrix_shape shape) {
     return job->caps->tier >= NG_VK_MATRIX2 && shape.n == shape.k;
 }
@@ -207,9 +210,13 @@ static bool choose_tiling(const attention_job *job, matrix_tiling *tiling) {
     ng_vk_matrix_shape shape = caps->matrix[job->qkv.dtype];
     if (!is_matrix_side(shape.m) || !is_matrix_side(shape.n) || !is_matrix_side(shape.k))
         return false;
+    /* The columns and the step are the most that the registers hold. */
+    bool wide = job->params->head_size > 64;
     for (int64_t subgroups = 4; subgroups >= 1; subgroups /= 2) {
         int64_t rows = subgroups * shape.m, threads = subgroups * caps->subgroup_size;
-        *tiling = (matrix_tiling){subgroups, rows, NG_MAX(rows, 16), NG_MAX(shape.n, shape.k)};
+        int64_t columns = NG_MAX(wide ? rows / 2 : rows, 16), least = NG_MAX(shape.n, shape.k);
+        int64_t step = is_emulated(job) ? least : NG_MAX(job->grad ? columns / 2 : columns, least);
+        *tiling = (matrix_tiling){subgroups, rows, columns, step};
         if (threads <= caps->max_invocations && threads >= tiling->columns &&
             matrix_shared_bytes(job, shape, *tiling) <= caps->shared_bytes)
             return true;
@@ -230,11 +237,10 @@ static ng_vk_dispatch matrix_dispatch(const attention_job *job, matrix_tiling ti
     dispatch.constants[ROWS] = (uint32_t)tiling.rows;
     dispatch.constants[COLUMNS] = (uint32_t)tiling.columns;
     dispatch.constants[STEP] = (uint32_t)tiling.step;
-    dispatch.constants[SUBGROUP] = job->caps->subgroup_size;
     dispatch.constants[MATRIX_M] = shape.m;
     dispatch.constants[MATRIX_N] = shape.n;
     dispatch.constants[MATRIX_K] = shape.k;
-    dispatch.constants[EMULATED] = job->caps->subgroup_size == 8; /* no GPU with matrices is */
+    dispatch.constants[EMULATED] = is_emulated(job);
     dispatch.full_subgroups = true;
     return dispatch;
 }
@@ -257,11 +263,15 @@ static bool emit_tiles(attention_job *job, const ng_operand own[3]) {
 /* What the shared arrays of attention_decode.comp add up to. */
 static int64_t decode_shared_bytes(const attention_job *job, int64_t threads) {
     int64_t row_bytes = ng_round_up(job->params->head_size, PIECE_DIMS) * 4 + 16;
-    return threads / LANES * row_bytes + threads * 8 + (has_shuffles(job) ? 1 : threads) * 16;
+    return threads / LANES * row_bytes + (has_shuffles(job) ? 1 : threads) * 16;
+}
+
+static bool heads_fill_device(const attention_job *job) {
+    return job->params->batch * job->params->heads > job->caps->compute_units;
 }
 
 static int64_t decode_threads(const attention_job *job) {
-    int64_t threads = 256;
+    int64_t threads = heads_fill_device(job) ? 128 : 256;
     while (threads > job->caps->max_invocations ||
            decode_shared_bytes(job, threads) > job->caps->shared_bytes)
         threads /= 2;
@@ -271,8 +281,7 @@ static int64_t decode_threads(const attention_job *job) {
 /* One workgroup reads a long cache too slowly, and for a short one a second dispatch costs more
  * than it saves. How full the cache is, only the device knows. */
 static int64_t decode_splits(const attention_job *job) {
-    int64_t idle_share = job->caps->compute_units / (job->params->batch * job->params->heads);
-    return job->push.window <= 2048 || idle_share < 2 ? 1 : idle_share < 8 ? 4 : 8;
+    return job->params->window <= 2048 || heads_fill_device(job) ? 1 : 8;
 }
 
 static bool emit_merge(attention_job *job, ng_operand parts, ng_operand lses) {
@@ -303,7 +312,6 @@ static bool emit_decode(attention_job *job) {
     ng_vk_dispatch dispatch = start_dispatch(
         job, has_half(job) ? "attention_decode_half" : "attention_decode", decode_threads(job));
     dispatch.constants[RESULT_TYPE] = result.dtype;
-    dispatch.constants[DEPTH] = 4;
     dispatch.bindings[0] = job->turns;
     dispatch.bindings[1] = job->qkv;
     dispatch.bindings[2] = ng_vk_writing(job->keys);
