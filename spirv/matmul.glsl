@@ -35,8 +35,9 @@ INPUT(3, scale, NG_F32)
 // `residual` may be `out`, so it is not declared read-only. Compilers also move read-only loads
 // down to their use, where nothing hides the wait.
 VIEWS(4, , residual) LOADS(residual, RESIDUAL_TYPE)
-IN_OUT(5, pre, PRE_TYPE)
+OUTPUT(5, pre, PRE_TYPE)
 OUTPUT(6, result, OUT_TYPE)
+INPUT(7, saved_pre, PRE_TYPE) // apart from binding 5, or validation would take it to be written
 
 uint workgroup_index() { return gl_WorkGroupID.y * NG_GRID_FOLD + gl_WorkGroupID.x; }
 
@@ -77,7 +78,7 @@ Addends load_addends(uint plane, uvec2 at) {
     uvec4 steps = min(uvec4(0, 1, 2, 3), args.size.y - 1u - at.y);
     Addends addends = Addends(vec4(0.0), uvec4(0u), uvec4(0u));
     if (HAS_BIAS) addends.bias = bias_load4(at.y);
-    if (SLOPE) addends.pre = LOAD_BITS(pre, PRE_TYPE, index, steps);
+    if (SLOPE) addends.pre = LOAD_BITS(saved_pre, PRE_TYPE, index, steps);
     if (HAS_RESIDUAL) addends.residual = LOAD_BITS(residual, RESIDUAL_TYPE, index, steps);
     return addends;
 }

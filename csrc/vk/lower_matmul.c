@@ -212,6 +212,10 @@ static ng_vk_dispatch epilogue_of(const ng_node *node) {
                                    [OUT_ALIGNED] = node->matmul.ldc % 4 == 0,
                                }};
     for (int i = NG_MATMUL_BIAS; i <= NG_MATMUL_OUT; i++) dispatch.bindings[i] = operands[i];
+    if (node->matmul.slope) {
+        dispatch.bindings[NG_MATMUL_OUT + 1] = *pre;
+        dispatch.bindings[NG_MATMUL_PRE] = (ng_operand){0};
+    }
     return dispatch;
 }
 
