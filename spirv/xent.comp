@@ -23,42 +23,65 @@ layout(binding = 1) readonly buffer Targets { uint targets[]; };
 layout(binding = 2) writeonly buffer Losses { float losses[]; };
 CHUNKED_OUTPUT(3, grad, GRAD_TYPE)
 
-#define EACH_BATCH(first) for (uint first = 0u; 4u * TEAM * first < vocab; first += BATCH)
 #define EACH_OF_BATCH(i) [[unroll]] for (uint i = 0u; i < BATCH; i++)
 
+uint start, target;
+float top = LOWEST, total = 0.0, logit_sum = 0.0;
+vec4 v[BATCH];
+
+// A batch that is wholly inside the row skips the tests of its columns. `inside` is a constant at
+// each call.
+void load_batch(uint first, bool inside) {
+    EACH_OF_BATCH(i) {
+        uint chunk = own_chunk(first + i);
+        v[i] = inside ? logits_load4(start + 4u * chunk) : logits_get(start, chunk, vocab, LOWEST);
+    }
+}
+
+void add_batch(uint first, bool inside) {
+    load_batch(first, inside);
+    float previous = top;
+    EACH_OF_BATCH(i) top = max(top, max_of(v[i]));
+    total *= exp(previous - top);
+    EACH_OF_BATCH(i) {
+        total += sum_of(exp(v[i] - top));
+        if (SMOOTH) logit_sum += sum_of(within(own_chunk(first + i), vocab, v[i], 0.0));
+    }
+}
+
+void write_batch(uint first, bool inside) {
+    load_batch(first, inside);
+    float factor = grad_scale / total, offset = grad_scale * smoothing / float(vocab);
+    EACH_OF_BATCH(i) {
+        uint chunk = own_chunk(first + i);
+        vec4 g = exp(v[i] - top) * factor - offset;
+        if (chunk == target / 4u)
+            g -= vec4(equal(columns_of(chunk), uvec4(target))) * grad_scale * (1.0 - smoothing);
+        if (target >= vocab) g = vec4(0.0);
+        if (inside) grad_store4(start + 4u * chunk, g);
+        else grad_put(start, chunk, vocab, g);
+    }
+}
+
 void main() {
-    uint row = min(team_row(), rows - 1u), start = row * ld, target = targets[row];
-    bool counted = target < vocab;
-    float picked = counted && target / 4u % TEAM == team_lane() ? logits_load(start + target) : 0.0;
+    uint row = min(team_row(), rows - 1u);
+    start = row * ld, target = targets[row];
+    bool owns_target = target < vocab && target / 4u % TEAM == team_lane();
+    float picked = owns_target ? logits_load(start + target) : 0.0;
 
-    vec4 v[BATCH];
-    float top = LOWEST, total = 0.0, logit_sum = 0.0;
-    EACH_BATCH(first) {
-        EACH_OF_BATCH(i) v[i] = logits_get(start, own_chunk(first + i), vocab, LOWEST);
-        float previous = top;
-        EACH_OF_BATCH(i) top = max(top, max_of(v[i]));
-        total *= exp(previous - top);
-        EACH_OF_BATCH(i) {
-            total += sum_of(exp(v[i] - top));
-            if (SMOOTH) logit_sum += sum_of(within(own_chunk(first + i), vocab, v[i], 0.0));
-        }
-    }
-    float row_top = workgroup_max(top);
-    vec2 sums = workgroup_sum(vec2(total * exp(top - row_top), picked));
-    float log_total = log(sums.x), loss = log_total + (row_top - sums.y);
-    if (SMOOTH) loss += smoothing * (sums.y - workgroup_sum(logit_sum) / float(vocab));
+    uint edge = ALIGNED ? vocab / (4u * TEAM * BATCH) * BATCH : 0u;
+    uint end = ceil_div(vocab, 4u * TEAM);
+    for (uint first = 0u; first < edge; first += BATCH) add_batch(first, true);
+    for (uint first = edge; first < end; first += BATCH) add_batch(first, false);
+    float own_top = top;
+    top = workgroup_max(top);
+    vec2 sums = workgroup_sum(vec2(total * exp(own_top - top), picked));
+    total = sums.x, picked = sums.y;
+    float loss = log(total) + (top - picked);
+    if (SMOOTH) loss += smoothing * (picked - workgroup_sum(logit_sum) / float(vocab));
     if (team_row() >= rows) return;
-    if (team_lane() == 0u) losses[row] = counted ? loss : 0.0;
+    if (team_lane() == 0u) losses[row] = target < vocab ? loss : 0.0;
     if (!GRAD) return;
-
-    float share = 1.0 / sums.x, off = smoothing / float(vocab), on = off + (1.0 - smoothing);
-    EACH_BATCH(first) {
-        EACH_OF_BATCH(i) v[i] = logits_get(start, own_chunk(first + i), vocab, LOWEST);
-        EACH_OF_BATCH(i) {
-            uint chunk = own_chunk(first + i);
-            vec4 wanted = mix(vec4(off), vec4(on), equal(columns_of(chunk), uvec4(target)));
-            vec4 g = grad_scale * (exp(v[i] - row_top) * share - wanted);
-            grad_put(start, chunk, vocab, counted ? g : vec4(0.0));
-        }
-    }
+    for (uint first = 0u; first < edge; first += BATCH) write_batch(first, true);
+    for (uint first = edge; first < end; first += BATCH) write_batch(first, false);
 }
