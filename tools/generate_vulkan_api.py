@@ -10,6 +10,7 @@ from typing import Any
 PREAMBLE = """\
 #ifndef NG_VULKAN_API_H
 #define NG_VULKAN_API_H
+// NOLINTBEGIN
 #include <stddef.h>
 #include <stdint.h>
 #define VKAPI_PTR
@@ -32,10 +33,8 @@ def type_declarations(registry: Any) -> Iterator[tuple[str, str]]:
         yield name, f"typedef uint{bits.bitWidth}_t {name};"
     for name, struct in registry.structs.items():
         members = "".join(f"{member.cDeclaration};\n" for member in struct.members)
-        yield (
-            name,
-            f"typedef {'union' if struct.union else 'struct'} {name} {{\n{members}}} {name};",
-        )
+        kind = "union" if struct.union else "struct"
+        yield name, f"typedef {kind} {name} {{\n{members}}} {name};"
     for name, pointer in registry.funcPointers.items():
         yield name, pointer.cFunctionPointer
     for name, command in registry.commands.items():
@@ -70,7 +69,8 @@ def header(names: list[str]) -> str:
     for name in names:
         declare(name)
     commands = " ".join(f"X({name})" for name in names if name in registry.commands)
-    return "\n".join([*lines, f"#define NG_VK_COMMANDS(X) {commands}", "#endif", ""])
+    lines += [f"#define NG_VK_COMMANDS(X) {commands}", "// NOLINTEND", "#endif", ""]
+    return "\n".join(lines)
 
 
 def generate(folder: Path) -> None:

@@ -5,6 +5,7 @@
 #include "lower.h"
 
 /* The variant of a shader for this device. */
+// NOLINTNEXTLINE(bugprone-macro-parentheses): string literals are joined
 #define NG_VK_VARIANT(caps, name) ((caps)->tier >= NG_VK_HALF ? name "_half" : name)
 
 static inline int64_t ng_vk_chunks(int64_t elements) { return ng_ceil_div(elements, 4); }

@@ -134,7 +134,7 @@ static VkResult create_arena_block(ng_vk_device *device, size_t bytes, ng_vk_blo
 static ng_vk_arena *add_arena(ng_vk_device *device, size_t bytes) {
     size_t shared = NG_MIN(NG_MAX(device->arena_bytes / 4, SMALLEST_ARENA), LARGEST_SHARED_ARENA);
     shared -= shared % NG_VK_ALIGNMENT;
-    ng_vk_block block;
+    ng_vk_block block = {0};
     VkResult result = create_arena_block(device, bytes > shared / 2 ? bytes : shared, &block);
     if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY) {
         if (!release_empty_arenas(device)) return NULL;
