@@ -1,0 +1,16 @@
+"""Image files: PNG, JPEG, PFM, Radiance HDR and OpenEXR."""
+
+from .exr import Exr, Layer
+from .files import format_of, read_file, read_image, write_file, write_image
+from .image import Image
+
+__all__ = [
+    "Exr",
+    "Image",
+    "Layer",
+    "format_of",
+    "read_file",
+    "read_image",
+    "write_file",
+    "write_image",
+]

@@ -1,0 +1,129 @@
+"""Reading a file by its contents, and writing one in the format that its name asks for."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import FormatError, warn
+from ..files.atomic import atomic_write
+from . import convert, passes, pfm, radiance, raster
+from .exr import Exr
+from .image import Image
+
+StrPath = str | os.PathLike[str]
+_REC_709 = (0.64, 0.33, 0.3, 0.6, 0.15, 0.06, 0.3127, 0.329)
+
+
+@dataclass(frozen=True, eq=False)
+class Format:
+    name: str
+    suffixes: tuple[str, ...]
+    signatures: tuple[bytes, ...]
+    decode: Callable[[bytes], Image | Exr]
+    encode: Callable[[Image], bytes | Exr]
+    types: dict[int, Any]  # by bits to a sample, the default first
+    alpha: bool = False
+
+    def sample_type(self, depth: int | None, source: Any = None) -> Any:
+        """The type that has `depth` bits; by default the source's, if the format has that."""
+        if depth is None:
+            return source if source in self.types.values() else next(iter(self.types.values()))
+        if depth not in self.types:
+            depths = " or ".join(map(str, sorted(self.types)))
+            raise ValueError(f"{self.name} takes a depth of {depths} bits, not {depth}")
+        return self.types[depth]
+
+
+_BYTES, _FLOATS = {8: np.uint8}, {32: np.float32}
+# fmt: off
+PNG = Format("PNG", (".png",), (raster.PNG_SIGNATURE,),
+             raster.decode_png, raster.encode_png, {**_BYTES, 16: np.uint16}, alpha=True)
+JPEG = Format("JPEG", (".jpg", ".jpeg"), (b"\xff\xd8\xff",),
+              raster.decode_jpeg, raster.encode_jpeg, _BYTES)
+PFM = Format("PFM", (".pfm",), (b"PF", b"Pf"), pfm.decode, pfm.encode, _FLOATS)
+HDR = Format("Radiance HDR", (".hdr",), (b"#?",), radiance.decode, radiance.encode, _FLOATS)
+EXR = Format("EXR", (".exr",), (b"\x76\x2f\x31\x01",),
+             Exr.decode, Exr.from_image, {**_FLOATS, 16: np.float16}, alpha=True)
+# fmt: on
+_FORMATS = (PNG, JPEG, PFM, HDR, EXR)
+SUFFIXES = {suffix: format for format in _FORMATS for suffix in format.suffixes}
+
+
+def format_of(path: StrPath) -> Format:
+    """The format in which a file of this name is written."""
+    if format := SUFFIXES.get(Path(path).suffix.lower()):
+        return format
+    raise ValueError(f"{path}: the name of an image ends with one of {', '.join(SUFFIXES)}")
+
+
+def _decode(data: bytes) -> Image | Exr:
+    for format in _FORMATS:
+        if data.startswith(format.signatures):
+            return format.decode(data)
+    names = ", ".join(format.name for format in _FORMATS)
+    raise FormatError(f"it begins with {data[:12]!r}, unlike {names}" if data else "it is empty")
+
+
+def read_file(path: StrPath) -> Image | Exr:
+    """An image, or an EXR with all its layers."""
+    try:
+        return _decode(Path(path).read_bytes())
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}") from None
+
+
+def read_image(path: StrPath, layer: str | None = None) -> Image:
+    """An image. Of an EXR: the layer named, or else the first colour layer."""
+    file = read_file(path)
+    if isinstance(file, Image):
+        return file
+    return file.image(passes.choose(file.layers, "color", [layer] if layer else [])[0].target)
+
+
+def _warn_of_losses(image: Image, format: Format) -> None:
+    if not format.alpha and not convert.is_opaque(image):
+        warn(UserWarning(f"{format.name} has no alpha, so the image is shown in front of black"))
+    primaries = image.metadata.get("chromaticities")
+    if primaries and not np.allclose(primaries, _REC_709, atol=0.002):
+        warn(UserWarning(f"the EXR's primaries are not sRGB's, and {format.name} does not say so"))
+
+
+def _converted(image: Image, format: Format, dtype: Any) -> Image:
+    if not format.alpha:
+        image = convert.without_alpha(image)
+    if np.dtype(dtype).kind == "f":
+        image = convert.to_float(image)
+        return replace(image, pixels=convert.with_type(image.pixels, dtype))
+    if format is JPEG and image.gamma is not None:  # only PNG can tell of another curve
+        image = convert.to_float(image)
+    return convert.to_integer(image, dtype)
+
+
+def encode(
+    image: Image, format: Format, depth: int | None = None, vectors: bool = False
+) -> bytes | Exr:
+    """What write_file takes to store an image. `vectors` says that it holds directions."""
+    dtype, image = format.sample_type(depth, image.pixels.dtype), image.whole()
+    if not vectors:
+        _warn_of_losses(image, format)
+        return format.encode(_converted(image, format, dtype))
+    image = image if format.alpha else replace(image, pixels=image.color)
+    return format.encode(convert.recode_vectors(image, dtype))
+
+
+def write_file(path: StrPath, contents: bytes | Exr) -> None:
+    """Leaves the file either complete or as it was."""
+    with atomic_write(path) as file:
+        if isinstance(contents, Exr):
+            contents.write(file)
+        else:
+            file.write(contents)
+
+
+def write_image(path: StrPath, image: Image, depth: int | None = None) -> None:
+    """Converts an image as its new format needs. `depth` is in bits to a sample."""
+    write_file(path, encode(image, format_of(path), depth))
