@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Sequence
 
 from ..errors import Error
-from . import generate, report, train
-from .common import printable
+from . import denoise, generate, report, train
+from .common import cause, printable
 
 INTERRUPTED, BROKEN_PIPE = 130, 141  # as shells report those signals
 
@@ -18,15 +18,9 @@ def _parser() -> argparse.ArgumentParser:
         prog="nanogpt", description="Train and run small GPTs, and denoise renders."
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (train, generate, report):
+    for module in (train, generate, denoise, report):
         module.add_commands(commands)
     return parser
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename and error.strerror:
-        return f"{error.filename}: {error.strerror}"
-    return str(error) or type(error).__name__
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,6 +35,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would complain
         return BROKEN_PIPE
     except (Error, ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-        print(printable(f"nanogpt: {_cause(error)}"), file=sys.stderr)
+        print(printable(f"nanogpt: {cause(error)}"), file=sys.stderr)
         return 1
     return 0
