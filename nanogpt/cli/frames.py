@@ -109,7 +109,7 @@ class Frame:
     def _guide(
         self, kind: passes.Kind, file: Image | Exr, color: Layer | None, has_albedo: bool
     ) -> Image | None:
-        args, name = self._args, getattr(self._args, f"{kind}_layer")
+        name = getattr(self._args, f"{kind}_layer")
         if isinstance(file, Image):
             if name:
                 raise ValueError("only an EXR has layers")
