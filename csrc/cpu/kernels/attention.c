@@ -208,9 +208,9 @@ static void pack_head(const ng_node *node, const head_memory *m, int64_t sequenc
     const ng_attention_params *p = &node->attention;
     int64_t position = first_position(node, sequence), wanted = sequence * p->kv_heads + kv_head;
     if (worker->memo == wanted) return;
-    if (m->rotations &&
-        (worker->memo < 0 || first_position(node, worker->memo / p->kv_heads) != position))
-        make_rotations(m->rotations, p, operand(node, NG_ATTENTION_TURNS), position, p->length);
+    const uint32_t *turns = operand(node, NG_ATTENTION_TURNS);
+    if (turns && (worker->memo < 0 || first_position(node, worker->memo / p->kv_heads) != position))
+        make_rotations(m->rotations, p, turns, position, p->length);
     worker->memo = wanted;
 
     if (has_cache(node)) {

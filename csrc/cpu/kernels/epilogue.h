@@ -3,6 +3,7 @@
 #define NG_CPU_EPILOGUE_H
 
 #include "kernels.h"
+#include "rows.h"
 
 typedef struct {
     const float *bias, *residual;
@@ -25,6 +26,14 @@ INLINE epilogue epilogue_at(epilogue e, int64_t row, int64_t column) {
     e.pre = advance(e.pre, offset);
     e.out += offset;
     return e;
+}
+
+/* Called before the sums are taken, so that `finish` does not wait for memory. */
+INLINE void prefetch_epilogue(const epilogue *e, int64_t rows, int64_t columns) {
+    prefetch_rows(e->bias, 0, 1, columns);
+    prefetch_rows(e->residual, e->ldc, rows, columns);
+    prefetch_rows(e->pre, e->ldc, rows, columns);
+    prefetch_rows(e->out, e->ldc, rows, columns);
 }
 
 INLINE void finish_vector(const epilogue *e, int activation, bool slope, vec sum, int64_t column,

@@ -110,11 +110,9 @@ typedef struct {
 INLINE void fetch_wishes(wish_list *list, int64_t size) {
     wish run = list->runs[list->fetched / QUERY_BLOCK];
     if (!run.first) return;
-    for (int i = 0; i < ROWS_PER_FETCH; i++) {
-        const float *row = run.first + list->fetched++ % QUERY_BLOCK * run.stride;
-        for (int64_t j = 0; j < size; j += CACHE_LINE / sizeof(float))
-            __builtin_prefetch(row + j, 0, 2);
-    }
+    prefetch_rows(run.first + list->fetched % QUERY_BLOCK * run.stride, run.stride, ROWS_PER_FETCH,
+                  size);
+    list->fetched += ROWS_PER_FETCH;
 }
 
 /* What follows the block at `rows`, from token `first` on: the head's next, or the next head's

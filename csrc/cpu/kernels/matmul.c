@@ -140,14 +140,6 @@ static void pack_b(float *to, const block *blk, bool transposed) {
     }
 }
 
-INLINE void prefetch_tile(const float *corner, int64_t ld, int64_t rows) {
-    if (!corner) return;
-    for (int64_t i = 0; i < rows; i++) {
-        UNROLL for (int j = 0; j < TILE_COLUMNS; j += CACHE_LINE / sizeof(float))
-            __builtin_prefetch(corner + i * ld + j, 0, 2);
-    }
-}
-
 /* Rows `row` onwards of the block, whose part of A `job` points at. */
 INLINE void multiply_tile_row(const block *blk, product *job, const float *packed_b, int64_t row,
                               int64_t rows) {
@@ -157,15 +149,13 @@ INLINE void multiply_tile_row(const block *blk, product *job, const float *packe
         job->b = packed_b + j * blk->depth;
         job->c = blk->sums ? blk->sums + row * blk->ld_sums + j : spare;
         job->ldc = blk->sums ? blk->ld_sums : TILE_COLUMNS;
-        if (blk->accumulate) prefetch_tile(job->c, job->ldc, rows);
+        if (blk->accumulate) prefetch_rows(job->c, job->ldc, rows, TILE_COLUMNS);
         if (!blk->epilogue) {
             multiply_tile(job, rows, columns);
             continue;
         }
         epilogue e = epilogue_at(*blk->epilogue, row, j);
-        prefetch_tile(e.out, e.ldc, rows);
-        prefetch_tile(e.pre, e.ldc, rows);
-        prefetch_tile(e.residual, e.ldc, rows);
+        prefetch_epilogue(&e, rows, TILE_COLUMNS);
         bool direct = !blk->sums && columns % LANES == 0 && epilogue_is_copy(&e);
         if (direct) job->c = e.out, job->ldc = e.ldc;
         multiply_tile(job, rows, columns);
@@ -327,10 +317,11 @@ static void run_few_rows(const void *context, int64_t begin, int64_t end, ng_wor
             TIERED(pack_transposed)(packed_a, ld, submatrix(g->a, 0, batch * p->batch_a), p->m,
                                     p->k);
         worker->memo = batch;
+        epilogue e = epilogue_at(g->epilogue, batch * p->m, column);
+        prefetch_epilogue(&e, p->m, columns);
         stream_rows(p, submatrix(g->b, column, batch * p->batch_b), columns,
                     p->n - column - columns, packed_a, sums, widened);
         TIERED(pack_transposed)(turned, STRIP_ROWS, (matrix){sums, NG_F32, ld}, columns, p->m);
-        epilogue e = epilogue_at(g->epilogue, batch * p->m, column);
         finish(&e, turned, STRIP_ROWS, p->m, columns);
     }
 }

@@ -141,13 +141,15 @@ size_t TIERED(matvec_scratch)(const ng_node *node) {
 static void prepare_input(const ng_node *node, float *h) {
     const ng_matvec_params *p = &node->matvec;
     const float *x = operand(node, NG_MATVEC_X);
+    const float *gain = operand(node, NG_MATVEC_GAIN), *shift = operand(node, NG_MATVEC_SHIFT);
+    prefetch_rows(x, p->k, p->m, p->k);
+    prefetch_rows(gain, 0, 1, p->k);
+    prefetch_rows(shift, 0, 1, p->k);
     ng_norm_params norm = {1, p->k, p->center, p->epsilon};
     for (int64_t i = 0; i < p->m; i++) {
         float *row = h + i * ng_round_up(p->k, LANES);
         row_widen(row, x, NG_F32, i * p->k, p->k);
-        if (p->normalize)
-            TIERED(norm_row)(&norm, row, operand(node, NG_MATVEC_GAIN),
-                             operand(node, NG_MATVEC_SHIFT), row);
+        if (p->normalize) TIERED(norm_row)(&norm, row, gain, shift, row);
     }
 }
 
@@ -187,12 +189,14 @@ static void run_columns(const void *context, int64_t begin, int64_t end, ng_work
     _Alignas(CACHE_LINE) float u[NG_FEW_ROWS * CHUNK], gate[NG_FEW_ROWS * CHUNK];
     for (int64_t first = begin; first < end; first += CHUNK) {
         int64_t count = NG_MIN(end - first, CHUNK);
+        epilogue e = epilogue_at(whole, 0, first);
+        prefetch_epilogue(&e, p->m, count);
         multiply_rows(node, h, first, count, u);
         if (p->gated) {
             multiply_rows(node, h, p->n + first, count, gate);
             apply_gate(p, u, gate, advance(bias, first), count);
         }
-        epilogue e = epilogue_at(whole, 0, first);
+
         finish(&e, u, CHUNK, p->m, count);
     }
 }

@@ -2,6 +2,7 @@
 #ifndef NG_CPU_ROWS_H
 #define NG_CPU_ROWS_H
 
+#include "../pool.h"
 #include "functions.h"
 
 /* Independent running sums, which hide the latency of an addition. */
@@ -65,6 +66,14 @@ INLINE float row_exp(float *out, const float *x, int64_t count, float top, float
 INLINE void row_scale(float *out, const float *x, int64_t count, float factor, float offset) {
     for (int64_t i = 0; i < count; i += LANES)
         vec_store_some(out + i, vec_load_some(x + i, count - i) * factor + offset, count - i);
+}
+
+/* Starts to fetch `rows` rows, `ld` apart, of an array that may be absent. */
+INLINE void prefetch_rows(const float *x, int64_t ld, int64_t rows, int64_t count) {
+    for (int64_t i = 0; x && i < rows; i++) {
+        for (int64_t j = 0; j < count; j += CACHE_LINE / sizeof(float))
+            __builtin_prefetch(x + i * ld + j, 0, 2);
+    }
 }
 
 /* out += x */
