@@ -16,11 +16,10 @@ import nanogpt as ng
 from nanogpt.training import PRESETS
 
 CONFIGS = {name: preset.config for name, preset in PRESETS.items()}
-BATCHES = {name: preset.batch_size for name, preset in PRESETS.items()}
+BATCHES = {"tiny": 12, "class": 32, "char": 64, "gpt2": 16, "odd": 7}
 CONFIGS["odd"] = dataclasses.replace(
     CONFIGS["class"], n_embd=320, n_head=5, block_size=200, vocab_size=3001
 )
-BATCHES["odd"] = 7
 NEW_TOKENS = 128
 
 

@@ -92,17 +92,21 @@ static pending_gradient take_newest(ng_backward *pass) {
     return taken;
 }
 
+bool ng_saved_unchanged(const ng_origin *origin) {
+    for (int i = 0; i < NG_ORIGIN_SAVED; i++)
+        if (origin->saved[i] && origin->saved[i]->storage->version != origin->versions[i])
+            ng_fail(NG_STATE_ERROR, "a tensor of shape %s that backward() needs has been changed",
+                    ng_shape_text(origin->saved[i]->shape).text);
+    return !ng_failed();
+}
+
 static void step_back(ng_backward *pass, ng_tensor *t, ng_tensor *dy) {
     ng_origin *origin = atomic_exchange(&t->origin, NULL);
     if (!origin) {
         ng_fail(NG_STATE_ERROR, "backward() has already freed this graph; compute it again");
         return;
     }
-    for (int i = 0; i < NG_ORIGIN_SAVED; i++)
-        if (origin->saved[i] && origin->saved[i]->storage->version != origin->versions[i])
-            ng_fail(NG_STATE_ERROR, "a tensor of shape %s that backward() needs has been changed",
-                    ng_shape_text(origin->saved[i]->shape).text);
-    if (!ng_failed()) origin->backward(pass, origin, dy);
+    if (ng_saved_unchanged(origin)) origin->backward(pass, origin, dy);
     ng_origin_free(origin);
 }
 

@@ -29,6 +29,8 @@ bool ng_set_grad_enabled(bool enabled);
 /* Notes how `result` was made, if any input is tracked, and returns it (or NULL after an error). */
 ng_tensor *ng_derive(ng_tensor *result, ng_origin origin);
 void ng_origin_free(ng_origin *origin);
+/* Fails if a saved tensor has been written since. */
+bool ng_saved_unchanged(const ng_origin *origin);
 
 /* For backward functions. A fused kernel takes the gradient so far (or NULL) as its residual and
  * sets the sum; others add theirs. Gradients are brought to their tensor's dtype. */

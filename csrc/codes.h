@@ -34,6 +34,7 @@
 #define NG_MAP_SQRT 10    /* sqrt(a) */
 #define NG_MAP_ACT 11     /* act(a) b */
 #define NG_MAP_SLOPE 12   /* act'(a) b c */
+#define NG_MAP_SELECT 13  /* b if a is not 0, else c */
 
 /* Functions of NG_OP_REDUCE. */
 #define NG_REDUCE_SUM 0

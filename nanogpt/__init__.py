@@ -4,6 +4,7 @@ from . import nn
 from .autograd import no_grad
 from .compiler import compile
 from .config import GPTConfig
+from .data import Documents
 from .denoising import Tile, UNet, denoise
 from .device import Device, devices, synchronize
 from .dtypes import bfloat16, float16, float32, int32
@@ -21,7 +22,7 @@ from .errors import (
     UnknownCharacterWarning,
 )
 from .generation import Beam, Chat, Generation, Generator, Request, Token
-from .history import History
+from .history import History, LogEntry
 from .memory import estimate_memory
 from .model import GPT, load
 from .ops import (
@@ -44,7 +45,7 @@ from .ops import (
 from .profiler import profile
 from .tensor import Tensor, asarray
 from .tokenizers import BPETokenizer, CharTokenizer, HubTokenizer, Tokenizer
-from .training import Trainer, train
+from .training import Job, Schedule, Trainer, finetune, train
 
 __all__ = [
     "GPT",
@@ -56,6 +57,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "DivergedError",
+    "Documents",
     "DownloadError",
     "EncodedNormalWarning",
     "Error",
@@ -65,10 +67,13 @@ __all__ = [
     "Generator",
     "History",
     "HubTokenizer",
+    "Job",
+    "LogEntry",
     "MissingExtraError",
     "OutOfMemoryError",
     "QueueFullError",
     "Request",
+    "Schedule",
     "Tensor",
     "Tile",
     "Token",
@@ -84,6 +89,7 @@ __all__ = [
     "devices",
     "estimate_memory",
     "exp",
+    "finetune",
     "float16",
     "float32",
     "from_dlpack",

@@ -1,6 +1,7 @@
 """Devices, and the precisions that they offer."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,10 +29,19 @@ class Device:
     features: tuple[str, ...]
 
 
+def _found() -> Iterator[Device]:
+    rows = itertools.takewhile(bool, map(_core.describe_device, itertools.count()))
+    return (Device(*row[:4], tuple(row[4].split())) for row in rows if row)
+
+
 def devices() -> list[Device]:
     """The CPU, followed by every Vulkan device."""
-    rows = itertools.takewhile(bool, map(_core.describe_device, itertools.count()))
-    return [Device(*row[:4], tuple(row[4].split())) for row in rows if row]
+    return list(_found())
+
+
+def describe(device_id: str) -> Device:
+    """Asking about the CPU does not touch Vulkan."""
+    return next(device for device in _found() if device.id == device_id)
 
 
 def synchronize(device: str | None = None) -> None:

@@ -1,18 +1,37 @@
 """The log of a training run."""
 
+import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Statistics(NamedTuple):
+    """Of one tensor. `near_zero` is the share of its entries that are below 1e-8 in size."""
+
+    mean: float
+    std: float
+    min: float
+    max: float
+    norm: float
+    near_zero: float
+    finite: bool
 
 
 @dataclass(frozen=True)
 class LogEntry:
-    """The state after a step.
+    """The state after a step. What may be None is measured about ten times in a run.
 
     Attributes:
         loss: Of that step's batch, in nats per token.
         gradient_norm: Before clipping.
-        seconds: Since the run began.
-        validation_loss: None where it was not measured. In the last entry it covers all the
-            validation data, and before that a fixed sample.
+        seconds: Spent on the run so far.
+        memory: Bytes of the model, the optimiser and the recorded step.
+        weight_norm: Of all trained tensors together.
+        validation_loss: In the last entry over all the validation data, and before that over a
+            fixed sample.
+        accuracy, validation_accuracy: The share of targets that were the likeliest token. They
+            need the metric "accuracy".
+        weights, gradients: By tensor. They need the metric "statistics".
     """
 
     step: int
@@ -21,13 +40,31 @@ class LogEntry:
     gradient_norm: float
     seconds: float
     tokens_per_second: float
+    memory: int
+    weight_norm: float | None = None
     validation_loss: float | None = None
+    accuracy: float | None = None
+    validation_accuracy: float | None = None
+    weights: dict[str, Statistics] | None = field(default=None, repr=False)
+    gradients: dict[str, Statistics] | None = field(default=None, repr=False)
+
+    @property
+    def perplexity(self) -> float:
+        return math.exp(min(self.loss, 700))
 
 
 @dataclass
 class History:
+    """A sequence of LogEntry.
+
+    Attributes:
+        interrupted: Whether the run ended before its plan did.
+        kept_step: The step whose weights the model went back to, if an earlier one was best.
+    """
+
     entries: list[LogEntry] = field(default_factory=list, repr=False)
     interrupted: bool = False
+    kept_step: int | None = None
 
     @property
     def loss(self) -> float | None:
@@ -36,7 +73,7 @@ class History:
 
     @property
     def validation_loss(self) -> float | None:
-        """The last validation loss."""
+        """The last validation loss; after a whole run, that of the model as it is."""
         measured = (entry.validation_loss for entry in reversed(self.entries))
         return next((loss for loss in measured if loss is not None), None)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -57,7 +58,11 @@ class Tensor(_core.TensorBase):
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * (2 if self._is_bfloat16 else np.dtype(self.dtype).itemsize)
 
     @property
     def T(self) -> Tensor:

@@ -50,6 +50,7 @@ vec4 apply(vec4 a, vec4 b, vec4 c) {
     case NG_MAP_FMA: return a * b + c;
     case NG_MAP_MAX: return max_or_nan(a, b);
     case NG_MAP_AT_LEAST: return vec4(greaterThanEqual(a, b));
+    case NG_MAP_SELECT: return mix(c, b, notEqual(a, vec4(0)));
     case NG_MAP_EXP: return exp(a);
     case NG_MAP_LOG: return log(a);
     case NG_MAP_SQRT: return sqrt(a);

@@ -160,7 +160,20 @@ def small_weights_case(m, n, k, dtype):
     case(name, [(m, k)], ours, lambda x: (x + values[ids]) @ values.T, grad=False, half=False)
 
 
+def low_rank_case(name, use):
+    """The weight is frozen, as in LoRA."""
+    w = np.float32(integers((40, 24), -9, 9) / 32).T
+
+    def ours(x, a, b):
+        return use(x, _core.low_rank_sum(on(x, w), a, b, x._dtype_name))
+
+    inputs = [(33, 24), Input((24, 3), weight=True), Input((3, 40), 0.1, weight=True)]
+    case(f"low rank {name}", inputs, ours, lambda x, a, b: use(x, w + a @ b))
+
+
 def layers():
+    low_rank_case("layer", lambda x, w: x @ w)
+    low_rank_case("sum", lambda x, w: x @ (w * 2))
     for activation in (None, "relu2", "gelu", "silu"):
         layer_case(70, 136, 40, activation)
         layer_case(9, 7, 5, activation, normed=True)

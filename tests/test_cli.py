@@ -5,9 +5,11 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
+import numpy as np
 import pytest
-from small_models import TEXT, small_model
+from small_models import TEXT, small_model, weights_of
 
 import nanogpt as ng
 from nanogpt.cli import main
@@ -25,9 +27,11 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_train_then_generate(run):
-    status, out, err = run("train", "text.txt", "-o", "m.zip", "--steps", "60", "--batch-size", "16")
+    status, out, err = run(
+        "train", "text.txt", "-o", "m.zip", "--steps", "60", "--batch-size", "16"
+    )
     assert status == 0
-    assert re.match(r"Saved m.zip, validation loss 0\.\d{4}\n\n.+", out)
+    assert re.match(r"Saved m.zip.*, validation loss 0\.\d{4}\n\n.+", out)
     assert re.search(r"60/60.*loss \d.*tokens/s", err)
     result = run("generate", "m.zip", "the quick", "--temperature", "0", "--stop", " over")
     assert result == (0, "the quick brown fox jumps\n", "")
@@ -49,9 +53,46 @@ def test_ctrl_c_saves_the_model(run):
             assert piece, seen
             seen += piece
         process.send_signal(signal.SIGINT)
-        assert process.communicate()[1].endswith(b"Interrupted. Saved model.zip\n")
+        assert process.communicate()[1].endswith(b"Saved model.zip; --resume goes on\n")
     assert process.returncode == 130
-    assert ng.load("model.zip").config.n_layer == 4
+    done = ng.Trainer.load("model.checkpoint.zip").steps_done
+    assert ng.load("model.zip").tokenizer.encode("fox")
+    assert "unfinished run" in run("train", "text.txt", "-o", "model.zip")[2]
+    assert run("train", "text.txt", "--resume", "--steps", str(done + 2))[0] == 0
+    assert ng.Trainer.load("model.checkpoint.zip").steps_done == done + 2
+
+
+def test_resume_gives_the_same_model_after_any_kill(run, tmp_path):
+    arguments = ["train", "text.txt", "--steps", "40", "--dropout", "0.1", "--resume"]
+    assert run(*arguments, "-o", "whole.zip")[0] == 0
+    command = [sys.executable, "-m", "nanogpt", *arguments, "-o", "m.zip", "--checkpoint-every=0"]
+    checkpoint = tmp_path / "m.checkpoint.zip"
+
+    def stamp():
+        return checkpoint.exists() and checkpoint.stat().st_mtime_ns
+
+    for delay in (0, 0.003, 0.011, 0.029):  # it spends most of its time saving
+        before = stamp()
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+            while stamp() == before and process.poll() is None:
+                time.sleep(0.001)
+            time.sleep(delay)
+            process.kill()
+    assert run(*arguments, "-o", "m.zip")[0] == 0
+    whole, resumed = (weights_of(ng.load(name)) for name in ("whole.zip", "m.zip"))
+    assert all(np.array_equal(whole[name], resumed[name]) for name in whole)
+
+
+def test_finetune(run):
+    status, out, _ = run(
+        "finetune", "small.zip", "text.txt", "--lora", "a", "--rank", "2", "-o", "m.zip"
+    )
+    assert (status, out[:11]) == (0, "Saved m.zip")
+    base, tuned = ng.load("small.zip"), ng.load("m.zip")
+    assert tuned.parameters()["block_0_mlpOut_a_loraA"].shape == (192, 2)
+    assert tuned.perplexity(TEXT) < base.perplexity(TEXT)
+    tuned.detach_lora()
+    assert all(np.array_equal(t, weights_of(tuned)[name]) for name, t in weights_of(base).items())
 
 
 def test_generate_follows_its_options(run):

@@ -168,7 +168,7 @@ def test_the_memory_estimate_is_near_the_plan(family):
     model = small_model("cpu", family, n_embd=128, n_layer=4, block_size=128)
     trainer = ng.Trainer(model)
     trainer.step(*random_ids(model, 2, 16, 128))
-    planned = trainer._steps[16, 128].program.arena_bytes + 3 * 4 * model.config.parameter_count
+    planned = trainer._memory()
     assert ng.estimate_memory(model.config, 16).training == pytest.approx(planned, rel=0.15)
 
 

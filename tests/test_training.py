@@ -6,11 +6,10 @@ import time
 
 import numpy as np
 import pytest
-from small_models import ARCHS, TEXT, random_ids, small_model, weights_of
+from small_models import ARCHS, TEXT, random_ids, randomize, small_model, weights_of
 
 import nanogpt as ng
-from nanogpt.training import adamw
-from nanogpt.training.trainer import trapezoid
+from nanogpt.training import optimizer
 
 
 @pytest.mark.parametrize(("family", "clip_norm"), [("genai-v2", None), ("gpt2", 0.5)])
@@ -40,7 +39,9 @@ def test_steps_follow_adamw(family, clip_norm, device):
 )
 def test_it_learns(family, precision, device):
     model = small_model(device, family, precision, text=True, n_layer=1, n_embd=32)
-    history = ng.Trainer(model, 4, learning_rate=0.02).fit([TEXT * 8], steps=30)
+    history = ng.Trainer(model, 4, "muon" if family == "genai-v2" else "adamw", 0.02).fit(
+        [TEXT * 8], steps=30
+    )
     assert history is model.history
     assert [entry.step for entry in history] == list(range(1, 31))
     assert history[0].loss > 3.5
@@ -66,29 +67,147 @@ def test_dropout_differs_from_step_to_step(device):
 
 
 def test_the_loss_scale_backs_off_after_an_overflow(device, monkeypatch):
-    monkeypatch.setattr(adamw, "FIRST_LOSS_SCALE", 2**22)
+    monkeypatch.setattr(optimizer, "FIRST_LOSS_SCALE", 2**22)
     model = small_model(device, precision="fp16", n_layer=1)
     if model._dtypes.training != "float16":
         pytest.skip("the device computes in float32")
     trainer, before = ng.Trainer(model), weights_of(model)
     trainer.step([[1]], [[2]])
-    state = trainer._optimizer.state()
+    state = trainer._stepper().optimizer.state()
     assert (state["skip"], state["step"], state["loss_scale"]) == (1, 0, 2**21)
     assert all(np.array_equal(t, before[name]) for name, t in weights_of(model).items())
     for _ in range(10):
         trainer.step([[1]], [[2]])
-    assert trainer._optimizer.state()["step"] > 0
+    assert trainer._stepper().optimizer.state()["step"] > 0
     assert all(np.isfinite(t).all() for t in weights_of(model).values())
 
 
-def test_divergence_is_an_error_and_spoils_no_weights(device):
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_divergence_is_an_error_and_spoils_no_weights(optimizer, device):
     model = small_model(device, n_layer=1)
     with ng.no_grad():
         model.parameters()["block_0_mlpOut"][0, 0] = np.inf
     before = weights_of(model)
     with pytest.raises(ng.DivergedError, match="step 1"):
-        ng.Trainer(model, 2).fit(random_ids(model, 99), steps=5)
+        ng.Trainer(model, 2, optimizer).fit(random_ids(model, 99), steps=5)
     assert all(np.array_equal(t, before[name]) for name, t in weights_of(model).items())
+
+
+def test_muon_follows_its_formula(device):
+    model = small_model(device, "genai-v1", n_embd=16)
+    trainer = ng.Trainer(model, 1, "muon", 0.01, weight_decay=0.5, clip_norm=None)
+    momentum = {}
+    for step in range(2):
+        batch, before = random_ids(model, 2, 4, 20, seed=step), weights_of(model)
+        grads = gradients_of(model, batch)
+        trainer.step(*batch)
+        for name, w in weights_of(model).items():
+            if w.ndim == 2 and name.startswith("block"):
+                momentum[name] = 0.95 * momentum.get(name, 0) + grads[name]
+                x = grads[name] + 0.95 * momentum[name]
+                x /= np.linalg.norm(x) + 1e-7
+                for _ in range(5):
+                    gram = x @ x.T
+                    x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
+                expected = before[name] - 0.01 * (
+                    0.2 * max(w.shape) ** 0.5 * x + 0.5 * before[name]
+                )
+                np.testing.assert_allclose(w, expected, atol=2e-6, err_msg=name)
+            elif not step:
+                moved = before[name] * (1 - 0.005 * (w.ndim == 2)) - w
+                np.testing.assert_allclose(moved, 0.01 * np.sign(grads[name]), atol=1e-4)
+
+
+def gradients_of(model, batch):
+    model.loss(*batch).backward()
+    grads = {name: t.grad.numpy().astype(float) for name, t in model.parameters().items()}
+    for t in model.parameters().values():
+        t.grad = None
+    return grads
+
+
+def step_gradients(model, batch, **options):
+    """The loss and the gradients that a step uses, read back from AdamW's first moment."""
+    trainer = ng.Trainer(model, learning_rate=0, clip_norm=None, betas=(0, 0.9), **options)
+    trainer.step(*batch)
+    loss = float(trainer.step(*batch))
+    return loss, {name: m.numpy() for name, (m, _) in trainer._stepper().optimizer.moments.items()}
+
+
+@pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.parametrize(
+    ("both", "one"),
+    [
+        ({"dropout": 0.2, "layer_drop": 0.3}, {"gradient_checkpointing": True}),
+        ({}, {"accumulation": 3}),
+    ],
+)
+def test_saving_memory_leaves_gradients_unchanged(both, one, lora, device):
+    model = small_model(device, "gpt2")
+    if lora:
+        model.create_lora("a", variables="*")
+        model.attach_lora("a")
+        randomize(t for t in model.parameters().values() if t.requires_grad)
+    batch = random_ids(model, 2, 5, 9)
+    batch[1, :2, 2:] = -1
+    (loss, plain), (same_loss, same) = (
+        step_gradients(model, batch, **both, **o) for o in ({}, one)
+    )
+    assert loss == pytest.approx(same_loss, rel=1e-6)
+    for name, gradient in plain.items():
+        np.testing.assert_allclose(same[name], gradient, atol=2e-6 * np.abs(gradient).max() + 1e-9)
+
+
+def test_memory_options_save_memory():
+    def memory(lora=False, **options):
+        model = small_model(n_layer=8, n_embd=128, block_size=64)
+        if lora:
+            model.create_lora("a", rank=2)
+            model.attach_lora("a")
+        trainer = ng.Trainer(model, options.pop("batch_size", 32), **options)
+        return trainer.fit(random_ids(model, 999), 1, validation=None)[0].memory
+
+    assert memory(gradient_checkpointing=True) < 0.55 * memory()
+    assert memory(accumulation=8) < 0.45 * memory()
+    weights = 4 * small_model(n_layer=8, n_embd=128).config.parameter_count
+    assert memory(batch_size=1) > 4 * weights
+    assert memory(batch_size=1, lora=True) < 2 * weights
+    assert memory(batch_size=1, trainable="last-layer") < 1.6 * weights
+
+
+def test_orthogonal_gradients(device):
+    model = small_model(device, n_layer=1)
+    batch, weights = random_ids(model, 2, 2, 9), weights_of(model)
+    turned = step_gradients(model, batch, orthogonal_gradients=True)[1]
+    for name, g in gradients_of(model, batch).items():
+        w = weights[name]
+        across = g - w * (w * g).sum() / (w * w).sum()
+        expected = across * np.linalg.norm(g) / np.linalg.norm(across)
+        np.testing.assert_allclose(turned[name], expected, atol=1e-5)
+
+
+def test_layer_drop_skips_later_blocks_more_often():
+    model = small_model(n_layer=4)
+    trainer = ng.Trainer(model, learning_rate=0, betas=(0, 0.9), layer_drop=0.8)
+    skipped = np.zeros(4)
+    for _ in range(200):
+        trainer.step([[1, 2]], [[2, 3]])
+        moments = trainer._stepper().optimizer.moments
+        skipped += [not moments[f"block_{i}_mlpOut"][0].numpy().any() for i in range(4)]
+    np.testing.assert_allclose(skipped / 200, [0, 0.2, 0.4, 0.6], atol=0.09)
+
+
+@pytest.mark.parametrize("family", ARCHS)
+@pytest.mark.parametrize("trainable", ["last-layer", ["*cProj", "block_0_mlp*"]])
+def test_finetuning_changes_only_the_chosen_weights(family, trainable):
+    model = small_model(family=family, text=True)
+    before = weights_of(model)
+    talk = [{"role": "user", "content": "fox"}, {"role": "assistant", "content": "lazy dog"}]
+    ng.finetune(model, [talk] * 9, trainable=trainable, progress=False)
+    changed = {name for name, t in weights_of(model).items() if not np.array_equal(t, before[name])}
+    output = "output_embedding" if family == "llama" else "token_embedding"
+    globs = ["block_1_*", output] if trainable == "last-layer" else trainable
+    assert changed == set(ng.files.select_tensors(globs, before))
 
 
 def test_frozen_parameters_stay(device):
@@ -109,7 +228,9 @@ def test_the_schedule_and_the_validation_split():
     rates = np.array([entry.learning_rate for entry in history]) / 0.5e-3
     np.testing.assert_allclose(rates[[0, 4, 30, 65, 99]], [0.2, 1, 1, 0.5, 1 / 70])
     assert history.validation_loss == pytest.approx(np.log(model.perplexity(ids[450:])))
-    assert trapezoid(0, 1) == 1
+    assert ng.Schedule()(0, 1) == 1
+    cosine = ng.Schedule(warmup=10, decay=0.9, floor=0.2, shape="cosine")
+    assert [cosine(step, 100) for step in (0, 10, 55, 100)] == pytest.approx([0.1, 1, 0.6, 0.2])
 
 
 def test_an_empty_prompt_starts_a_line_of_one_long_document():
@@ -163,7 +284,11 @@ def test_ctrl_c_keeps_the_model(device):
     [
         (lambda t: t.step([[1, 53]], [[1, 1]]), ValueError, "token id 53"),
         (lambda t: t.step([[1, 2]], [[1]]), ValueError, r"\(1, 2\), not \(1, 1\)"),
-        (lambda t: t.fit(["the fox"]), ValueError, "has 9 tokens.*at least 21"),
+        (lambda t: t.fit(["the fox"]), ValueError, "gives 8 tokens.*at least 20"),
+        (lambda t: t.fit([TEXT], context=21), ValueError, "1 to 20, not 21"),
+        (lambda t: t.fit([TEXT], metrics=["bleu"]), ValueError, "bleu"),
+        (lambda t: t.resume([TEXT]), ng.Error, "no run"),
+        (lambda t: ng.Trainer(t.model, trainable="*Atn"), ValueError, "Atn"),
         (lambda t: t.fit("missing.txt"), FileNotFoundError, "missing.txt"),
         (lambda t: t.fit([__file__, "missing.txt"]), FileNotFoundError, "missing.txt"),
         (lambda t: t.fit([TEXT], steps=0), ValueError, "steps"),

@@ -42,7 +42,7 @@ static ng_tensor *join(const ng_gpt *gpt, ng_tensor *x, ng_tensor *branch, int s
                       x);
 }
 
-static ng_tensor *embed(const ng_gpt *gpt, ng_tensor *ids) {
+ng_tensor *ng_gpt_embed(const ng_gpt *gpt, ng_tensor *ids) {
     ng_layer tokens = layer(gpt, NO_BLOCK, "token_embedding");
     ng_embedding embedding = {.table = tokens.weight,
                               .scales = tokens.scales,
@@ -80,18 +80,15 @@ static ng_tensor *feed_forward(const ng_gpt *gpt, int i, ng_tensor *x) {
     return join(gpt, x, branch, 2 * i + 2);
 }
 
-ng_tensor *ng_gpt_blocks(const ng_gpt *gpt, ng_tensor *ids, ng_tensor **taps) {
+ng_tensor *ng_gpt_block(const ng_gpt *gpt, int index, ng_tensor *x, ng_tensor **qkv) {
+    return feed_forward(gpt, index, attend(gpt, index, x, qkv));
+}
+
+ng_tensor *ng_gpt_blocks(const ng_gpt *gpt, ng_tensor *ids) {
     size_t scope = ng_scope_open();
-    ng_tensor *x = embed(gpt, ids), *qkv;
-    for (int i = 0; i < gpt->layers && x && !ng_interrupted(); i++) {
-        x = feed_forward(gpt, i, attend(gpt, i, x, &qkv));
-        if (taps) {
-            taps[i * NG_TAPS + NG_TAP_QKV] = qkv;
-            taps[i * NG_TAPS + NG_TAP_OUTPUT] = x;
-        } else {
-            x = ng_scope_return(scope, x);
-        }
-    }
+    ng_tensor *x = ng_gpt_embed(gpt, ids), *qkv;
+    for (int i = 0; i < gpt->layers && x && !ng_interrupted(); i++)
+        x = ng_scope_return(scope, ng_gpt_block(gpt, i, x, &qkv));
     return ng_failed() ? NULL : x;
 }
 

@@ -26,12 +26,11 @@ typedef struct {
     size_t tensor_count;
 } ng_gpt;
 
-/* What each block shows of its inside. */
-enum { NG_TAP_QKV, NG_TAP_OUTPUT, NG_TAPS };
-
-/* From ids [batch, length] to the stream after the last block. `taps` is NULL, or gets NG_TAPS
- * tensors for each block. */
-ng_tensor *ng_gpt_blocks(const ng_gpt *gpt, ng_tensor *ids, ng_tensor **taps);
+/* From ids [batch, length] to the stream [batch, length, width], before and after all blocks. */
+ng_tensor *ng_gpt_embed(const ng_gpt *gpt, ng_tensor *ids);
+ng_tensor *ng_gpt_blocks(const ng_gpt *gpt, ng_tensor *ids);
+/* One block, which also shows its queries, keys and values. */
+ng_tensor *ng_gpt_block(const ng_gpt *gpt, int index, ng_tensor *x, ng_tensor **qkv);
 
 /* From the stream to the final norm's output, the f32 logits or the mean loss. */
 ng_tensor *ng_gpt_features(const ng_gpt *gpt, ng_tensor *x);

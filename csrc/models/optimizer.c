@@ -4,24 +4,20 @@
 
 #include "../ops/checks.h"
 #include "../program.h"
+#include "muon.h"
 
 /* Each tensor's share of the partial sums is a multiple of this, which keeps it aligned. */
 #define PARTS_STEP 64
 #define MOST_PARTS 1024
 #define VALUES_PER_PART 16384
 
-/* t with its elements in the order in which `weight` stores its own. */
-static ng_tensor *in_order_of(const ng_tensor *weight, ng_tensor *t) {
-    t = ng_detach(t);
-    return ng_is_column_major(weight) ? ng_transpose(t) : t;
-}
-
 static bool check_trained(const ng_trained_tensor *t) {
     if (!ng_check_shape(t->gradient, t->weight->shape, "a gradient")) return false;
+    if (!t->v && !ng_check_ndim(t->weight, 2, 2, "a tensor that Muon trains")) return false;
     ng_tensor *updated[] = {t->weight, t->m, t->v};
     for (int i = 0; i < NG_COUNT(updated); i++)
         if (!ng_check_shape(updated[i], t->weight->shape, "a moment") ||
-            !ng_check_in_place(in_order_of(t->weight, updated[i]), NG_F32, "a trained tensor"))
+            !ng_check_in_place(ng_in_order_of(t->weight, updated[i]), NG_F32, "a trained tensor"))
             return false;
     return true;
 }
@@ -32,14 +28,16 @@ typedef NG_LIST(ng_trained_tensor) piece_list;
 static void add_pieces(piece_list *pieces, const ng_trained_tensor *t) {
     ng_tensor *flat[] = {t->weight, t->gradient, t->m, t->v};
     for (int i = 0; i < NG_COUNT(flat); i++)
-        flat[i] = ng_reshape(ng_dense(in_order_of(t->weight, flat[i]), NG_F32), NG_SHAPE(-1));
+        if (flat[i])
+            flat[i] =
+                ng_reshape(ng_dense(ng_in_order_of(t->weight, flat[i]), NG_F32), NG_SHAPE(-1));
     int64_t size = ng_size(t->weight);
     int64_t most =
         (int64_t)(t->weight->device->max_operand / sizeof(float) / PARTS_STEP * PARTS_STEP);
     for (int64_t at = 0; at < size && !ng_failed(); at += most) {
-        ng_tensor *part[NG_COUNT(flat)];
+        ng_tensor *part[NG_COUNT(flat)] = {0};
         for (int i = 0; i < NG_COUNT(flat); i++)
-            part[i] = ng_slice(flat[i], 0, at, NG_MIN(most, size - at), 1);
+            if (flat[i]) part[i] = ng_slice(flat[i], 0, at, NG_MIN(most, size - at), 1);
         (void)NG_PUSH(*pieces, (ng_trained_tensor){part[0], part[1], part[2], part[3], t->decay});
     }
 }
@@ -68,17 +66,18 @@ static void measure(const piece_list *pieces, ng_tensor *settings, ng_tensor *st
                            [NG_CLIP_STATE] = state}});
 }
 
-bool ng_adamw_step(const ng_trained_tensor *tensors, size_t count, ng_tensor *settings,
-                   ng_tensor *state, bool dynamic_scale) {
+bool ng_optimizer_step(const ng_trained_tensor *tensors, size_t count, ng_tensor *settings,
+                       ng_tensor *state, ng_dtype compute) {
     if (!ng_check_records(settings, 1, sizeof(ng_optimizer_settings), "the settings") ||
         !ng_check_records(state, 1, sizeof(ng_optimizer_state), "the optimiser's state"))
         return false;
     piece_list pieces = {0};
     for (size_t i = 0; i < count && !ng_failed() && check_trained(&tensors[i]); i++)
         add_pieces(&pieces, &tensors[i]);
-    if (!ng_failed()) measure(&pieces, settings, state, dynamic_scale);
+    if (!ng_failed()) measure(&pieces, settings, state, compute == NG_F16);
     for (size_t i = 0; i < pieces.count && !ng_failed(); i++) {
         const ng_trained_tensor *t = &pieces.items[i];
+        if (!t->v) continue;
         ng_emit((ng_node){.op = NG_OP_ADAMW, .adamw = {ng_size(t->weight), t->decay}},
                 (ng_operands){{[NG_ADAMW_GRAD] = t->gradient,
                                [NG_ADAMW_SETTINGS] = settings,
@@ -88,5 +87,6 @@ bool ng_adamw_step(const ng_trained_tensor *tensors, size_t count, ng_tensor *se
                                [NG_ADAMW_V] = t->v}});
     }
     free(pieces.items);
+    if (!ng_failed()) ng_muon_update(tensors, count, settings, state, compute);
     return !ng_failed();
 }

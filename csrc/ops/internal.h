@@ -32,23 +32,17 @@ static inline ng_tensor *ng_part(ng_tensor *t, int axis, int64_t cut, bool secon
 /* a and then b along an axis. They agree in all else (view.c). */
 ng_tensor *ng_join(ng_tensor *a, ng_tensor *b, int axis);
 
-/* One NG_OP_MATMUL, with no gradient (matmul.c): out = epilogue(alpha scale a @ b). The matrices
- * are all [rows, columns] or all [batch, rows, columns], with any strides. `out` and `pre` are
- * dense, and may have columns to spare as padding. */
-typedef struct {
-    ng_tensor *a, *b, *bias, *scale, *residual, *pre, *out;
-    int activation;
-    bool slope;
-    float alpha; /* 0 means 1 */
-} ng_product;
-ng_tensor *ng_emit_product(ng_product product);
-
 /* The layer's weights as a product's second factor, with no gradient (linear.c). */
 ng_tensor *ng_product_weights(ng_layer layer, ng_dtype compute);
 bool ng_check_layer(const ng_tensor *x, ng_layer layer);
 /* Adds alpha scale x^T dy to the weight's gradient, in the weight's layout. */
 void ng_add_weight_gradient(ng_backward *pass, ng_tensor *weight, ng_tensor *x, ng_tensor *dy,
                             ng_tensor *scale, float alpha);
+
+/* Does that and returns true if the weight is a low-rank sum that allows a shortcut (low_rank.c).
+ */
+bool ng_add_low_rank_gradient(ng_backward *pass, const ng_tensor *weight, ng_tensor *x,
+                              ng_tensor *dy, ng_tensor *scale, float alpha);
 
 /* t as a matrix with its last axis as columns. */
 static inline ng_tensor *ng_rows(ng_tensor *t) {

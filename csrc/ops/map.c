@@ -151,7 +151,8 @@ static void map_backward(ng_backward *pass, const ng_origin *origin, ng_tensor *
 
 static ng_tensor *map_with_gradient(ng_tensor *out, ng_formula f) {
     if (!ng_map_into(out, f)) return NULL;
-    if (f.function == NG_MAP_AT_LEAST || f.function == NG_MAP_SLOPE) return out;
+    if (f.function == NG_MAP_AT_LEAST || f.function == NG_MAP_SLOPE || f.function == NG_MAP_SELECT)
+        return out;
     bool linear = f.function == NG_MAP_COPY || f.function == NG_MAP_ADD || f.function == NG_MAP_SUB;
     bool needs_result =
         f.function == NG_MAP_DIV || f.function == NG_MAP_EXP || f.function == NG_MAP_SQRT;

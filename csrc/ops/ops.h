@@ -76,10 +76,25 @@ typedef struct {
 ng_tensor *ng_norm(ng_tensor *x, ng_norm_layer norm, ng_dtype dtype);
 bool ng_check_norm(const ng_tensor *x, ng_norm_layer norm);
 
-/* ---- Products (matmul.c, linear.c) ---- */
+/* ---- Products (matmul.c, low_rank.c, linear.c) ---- */
 
 /* As NumPy's. */
 ng_tensor *ng_matmul(ng_tensor *a, ng_tensor *b);
+
+/* One NG_OP_MATMUL, with no gradient: out = epilogue(alpha scale a @ b). The matrices
+ * are all [rows, columns] or all [batch, rows, columns], with any strides. `out` and `pre` are
+ * dense, and may have columns to spare as padding. */
+typedef struct {
+    ng_tensor *a, *b, *bias, *scale, *residual, *pre, *out;
+    int activation;
+    bool slope;
+    float alpha; /* 0 means 1 */
+} ng_product;
+ng_tensor *ng_emit_product(ng_product product);
+
+/* weight + a @ b, laid out as the weight. A layer that uses the result passes its gradient straight
+ * to a and b, and never makes one of the weight's size. */
+ng_tensor *ng_low_rank_sum(ng_tensor *weight, ng_tensor *a, ng_tensor *b, ng_dtype dtype);
 
 /* x @ weight + bias. A column-major weight [inputs, outputs] is fastest. An int8 one comes with
  * scales [outputs, ceil(inputs / NG_QUANT_GROUP)], and has no gradient. */

@@ -98,6 +98,13 @@ NG_FUNCTION(matmul) {
     NG_RETURN_TENSOR(ng_matmul(a, b));
 }
 
+NG_FUNCTION(low_rank_sum) {
+    ng_tensor *weight, *a, *b;
+    ng_dtype dtype;
+    NG_PARSE("O&O&O&O&", TENSOR(weight), TENSOR(a), TENSOR(b), ng_py_dtype, &dtype);
+    NG_RETURN_TENSOR(ng_low_rank_sum(weight, a, b, dtype));
+}
+
 static int to_layer(PyObject *object, void *out) {
     ng_layer *layer = out;
     return PyArg_Parse(object, "(O&O&O&)", TENSOR(layer->weight), OPTIONAL(layer->scales),
@@ -206,29 +213,18 @@ NG_FUNCTION(gradients) {
 }
 
 static PyMethodDef functions[] = {
-    NG_ENTRY(allocate),
-    NG_ENTRY(full),
-    NG_ENTRY(to),
-    NG_ENTRY(copy),
-    NG_ENTRY(detach),
-    NG_ENTRY(reinterpret),
-    NG_ENTRY(reshape),
-    NG_ENTRY(permute),
-    NG_ENTRY(broadcast),
-    NG_ENTRY(slice),
-    NG_ENTRY(assign),
-    NG_ENTRY(map),
-    NG_ENTRY(reduce),
-    NG_ENTRY(matmul),
-    NG_ENTRY(norm),
-    NG_ENTRY(layers),
-    NG_ENTRY(attention),
-    NG_ENTRY(embed),
-    NG_ENTRY(cross_entropy),
-    NG_ENTRY(dropout),
-    NG_ENTRY(set_grad_enabled),
-    NG_ENTRY(gradients),
-    {0},
+    NG_ENTRY(allocate),     NG_ENTRY(full),
+    NG_ENTRY(to),           NG_ENTRY(copy),
+    NG_ENTRY(detach),       NG_ENTRY(reinterpret),
+    NG_ENTRY(reshape),      NG_ENTRY(permute),
+    NG_ENTRY(broadcast),    NG_ENTRY(slice),
+    NG_ENTRY(assign),       NG_ENTRY(map),
+    NG_ENTRY(reduce),       NG_ENTRY(matmul),
+    NG_ENTRY(low_rank_sum), NG_ENTRY(norm),
+    NG_ENTRY(layers),       NG_ENTRY(attention),
+    NG_ENTRY(embed),        NG_ENTRY(cross_entropy),
+    NG_ENTRY(dropout),      NG_ENTRY(set_grad_enabled),
+    NG_ENTRY(gradients),    {0},
 };
 
 int ng_py_add_ops(PyObject *module) { return PyModule_AddFunctions(module, functions); }

@@ -3,9 +3,11 @@
 import argparse
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
+from ..distributed import Ranks
 from ..errors import Error
 from . import denoise, generate, report, train
 from .common import cause, printable
@@ -24,7 +26,17 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(arguments)
+    args, status = _parser().parse_args(arguments), 1
+    try:
+        status = _run(args)
+    except Exception:
+        traceback.print_exc()
+    if status and "mpi4py.MPI" in sys.modules:
+        Ranks.launched().abort(status)
+    return status
+
+
+def _run(args: argparse.Namespace) -> int:
     warnings.formatwarning = lambda message, *_, **__: printable(f"nanogpt: warning: {message}\n")
     try:
         args.run(args)

@@ -1,32 +1,90 @@
-"""nanogpt train"""
+"""nanogpt train and nanogpt finetune"""
 
 import argparse
-import errno
-import os
 import sys
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from ..data import Documents
+from ..distributed import Ranks
+from ..errors import Error
+from ..files import read_model
 from ..generation import Generator
-from ..training import PRESETS, train
-from .common import Commands, add_command, add_device_options
+from ..model import GPT, load
+from ..model.gpt import MOMENTS
+from ..training import PRESETS, Schedule, Trainer, finetune, train
+from ..training.checkpoint import is_finished
+from ..training.options import OPTIMIZERS
+from .common import Commands, add_command, add_device_options, add_model_argument, check_writable
 from .generate import show
 
 SAMPLE_TOKENS = 300
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "epochs": {"type": float, "help": "passes over the data, in place of --steps"},
+    "seconds": {"type": float, "help": "time to train for, in place of --steps"},
+    "batch_size": {"type": int},
+    "context": {"type": int, "help": "tokens in a training window"},
+    "optimizer": {"choices": OPTIMIZERS},
+    "learning_rate": {"type": float},
+    "weight_decay": {"type": float},
+    "clip_norm": {"type": float},
+    "dropout": {"type": float},
+    "layer_drop": {"type": float},
+    "label_smoothing": {"type": float},
+    "orthogonal_gradients": {"action": "store_true"},
+    "accumulation": {"type": int, "help": "run each batch in this many parts, for less memory"},
+    "gradient_checkpointing": {"action": "store_true", "help": "run blocks twice, for less memory"},
+    "validation": {"type": float, "help": "the share of the data to hold back (default: 0.1)"},
+    "seed": {"type": int},
+}
+_LORA_OPTIONS = "lora", "rank", "alpha", "variables", "trainable"
 
 
 def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "train", run)
+    parser = add_command(commands, "train", run_train)
     parser.add_argument(
-        "files", nargs="*", type=Path, metavar="FILE", help="UTF-8 text (default: Python's manual)"
+        "files",
+        nargs="*",
+        type=Path,
+        metavar="FILE",
+        help="files or folders (default: Python's manual)",
     )
     parser.add_argument("-o", "--output", type=Path, help="default: model.zip, or a free name")
     parser.add_argument("--preset", choices=PRESETS, help="default: by the data and the device")
-    parser.add_argument("--steps", type=int, help="default: the preset's")
-    parser.add_argument("--batch-size", type=int, help="default: the preset's")
-    parser.add_argument("--learning-rate", type=float, help="default: the preset's")
-    parser.add_argument("--seed", type=int, default=0)
+    _add_run_options(parser)
+
+    parser = add_command(commands, "finetune", run_finetune)
+    add_model_argument(parser)
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="files or folders")
+    parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("--lora", metavar="NAME", help="train this adapter, not the model itself")
+    parser.add_argument("--rank", type=int, help="of a new adapter (default: 8)")
+    parser.add_argument("--alpha", type=float, help="of a new adapter (default: 16)")
+    parser.add_argument(
+        "--variables", action="append", metavar="GLOB", help="a new adapter's matrices"
+    )
+    parser.add_argument(
+        "--trainable", action="append", metavar="GLOB", help="only these, or last-layer"
+    )
+    _add_run_options(parser)
+
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--resume", action="store_true", help="go on from the output's checkpoint")
+    parser.add_argument("--checkpoint-every", type=float, metavar="SECONDS")
+    parser.add_argument("--column", help="the column or field that holds the text")
     add_device_options(parser)
+    recipe = parser.add_argument_group("recipe", "By default these suit the data and the model.")
+    for name, settings in _OPTIONS.items():
+        recipe.add_argument(f"--{name.replace('_', '-')}", default=None, **settings)
+    recipe.add_argument("--warmup", type=float, default=Schedule.warmup, help="steps, or a share")
+    recipe.add_argument("--decay", type=float, default=Schedule.decay, help="a share of the run")
+
+
+def _given(args: argparse.Namespace, names: Any) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
 def _python_manual() -> str:
@@ -35,49 +93,102 @@ def _python_manual() -> str:
     return "\n".join(topics.values())
 
 
-def _free_name() -> Path:
-    """Only a file that the user names is ever replaced."""
-    path, number = Path("model.zip"), 1
-    while path.exists():
-        number += 1
-        path = Path(f"model-{number}.zip")
-    return path
+def run_train(args: argparse.Namespace) -> None:
+    """Train a model on your files, save it and show a sample."""
+
+    def start(data: Documents, device: str | None, **options: Any) -> GPT:
+        return train(data, preset=args.preset, device=device, precision=args.precision, **options)
+
+    if model := _run(args, start):
+        print()
+        show(
+            Generator(model).stream(
+                "", max_tokens=SAMPLE_TOKENS, temperature=0.8, seed=args.seed or 0
+            )
+        )
 
 
-def _check_output(path: Path, inputs: list[Path]) -> None:
-    """Finds out before the training, rather than after it, that its result cannot be saved."""
-    if path.is_dir():
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-    if path.resolve() in (file.resolve() for file in inputs):
-        raise ValueError(f"{path} is training data, and the model would overwrite it")
+def run_finetune(args: argparse.Namespace) -> None:
+    """Train a model further on conversations or text, whole or with a LoRA adapter."""
+
+    def start(data: Documents, device: str | None, **options: Any) -> GPT:
+        model = load(args.model, device, args.precision, allow_remote=args.allow_remote)
+        return finetune(model, data, **options, **_given(args, _LORA_OPTIONS))
+
+    _run(args, start)
+
+
+def _checkpoint_of(output: Path) -> Path:
+    return output.with_name(f"{output.stem}.checkpoint.zip")
+
+
+def _default_output(resume: bool) -> Path:
+    """Only a file that the user names is ever replaced. A resumed run has the last name taken."""
+    names = (Path("model.zip" if n == 1 else f"model-{n}.zip") for n in range(1, sys.maxsize))
+    last = path = next(names)
+    while path.exists() or _checkpoint_of(path).exists():
+        last, path = path, next(names)
+    return last if resume else path
+
+
+def _prepare(args: argparse.Namespace) -> tuple[Path, bytes | None]:
+    """The output's path, and the file to resume from. One from the browser library will do."""
+    output = args.output or _default_output(args.resume)
+    checkpoint = _checkpoint_of(output)
+    for path in output, checkpoint:
+        check_writable(path)
+        if path.resolve() in (file.resolve() for file in args.files):
+            raise ValueError(f"{path} is training data, and the model would overwrite it")
+    if checkpoint.exists() and args.resume:
+        return output, checkpoint.read_bytes()
+    if checkpoint.exists() and not is_finished(read_model(checkpoint).extras):
+        raise Error(f"{checkpoint} holds an unfinished run; add --resume, or delete it")
+    if output.exists() and args.resume:
+        if MOMENTS not in read_model(output).extras:
+            raise Error(f"there is no {checkpoint} to resume from, and {output} exists already")
+        return output, output.read_bytes()
+    return output, None
+
+
+def _resume(trainer: Trainer, data: Documents, args: argparse.Namespace, **options: Any) -> GPT:
     try:
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from None
+        if trainer._plan:
+            trainer.resume(data, args.steps, progress=True, **options)
+        else:
+            budget = _given(args, ["steps", "epochs", "seconds", "validation"])
+            trainer.fit(data, keep_best=True, progress=True, **budget, **options)
+    except KeyboardInterrupt:
+        trainer.model.history.interrupted = True
+    return trainer.model
 
 
-def run(args: argparse.Namespace) -> None:
-    """Train a model on text files, save it and show a sample."""
-    _check_output(args.output or _free_name(), args.files)
-    given = {"batch_size": args.batch_size, "learning_rate": args.learning_rate}
-    model = train(
-        args.files or [_python_manual()],
-        args.steps,
-        preset=args.preset,
-        device=args.device,
-        precision=args.precision,
-        seed=args.seed,
-        **{name: value for name, value in given.items() if value is not None},
-    )
+def _run(args: argparse.Namespace, start: Callable[..., GPT]) -> GPT | None:
+    """Trains and saves. Returns the model on the rank that has saved it."""
+    ranks = Ranks.launched()
+    device = ranks.choose_device(args.device)
+    output, saved = ranks.from_first(_prepare(args) if ranks.rank == 0 else (Path(), None))
+    data = Documents(args.files or [_python_manual()], column=args.column)
+    options = {"checkpoint": _checkpoint_of(output), "checkpoint_every": args.checkpoint_every}
+    if saved:
+        precision = None if args.precision == "auto" else args.precision
+        trainer = Trainer.load(saved, device, precision, communicator=ranks.communicator)
+        model = _resume(trainer, data, args, **options)
+    else:
+        options |= _given(args, ["steps", *_OPTIONS]) | {"communicator": ranks.communicator}
+        model = start(data, device, schedule=Schedule(args.warmup, args.decay), **options)
     history = model.history
-    if history.interrupted and not history:
-        raise KeyboardInterrupt
-    output = args.output or _free_name()
-    model.save(output)
+    if ranks.rank == 0 and history:
+        model.save(output)
     if history.interrupted:
-        print(f"Interrupted. Saved {output}", file=sys.stderr)
+        if ranks.rank == 0 and history:
+            print(f"Interrupted. Saved {output}; --resume goes on", file=sys.stderr)
         raise KeyboardInterrupt
-    loss = history.validation_loss
-    print(f"Saved {output}" + ("" if loss is None else f", validation loss {loss:.4f}") + "\n")
-    options = {"max_tokens": SAMPLE_TOKENS, "temperature": 0.8, "seed": args.seed}
-    show(Generator(model).stream("", **options))
+    if ranks.rank:
+        return None
+    loss, kept = history.validation_loss, history.kept_step
+    print(
+        f"Saved {output}"
+        + ("" if kept is None else f" as it was at step {kept}")
+        + ("" if loss is None else f", validation loss {loss:.4f}")
+    )
+    return model

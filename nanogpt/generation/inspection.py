@@ -49,8 +49,12 @@ def _scores(session: Session, layer: int, qkv: Tensor) -> Tensor:
 
 def _step(session: Session, wanted: Collection[str]) -> dict[str, Tensor]:
     network = session.network()
-    qkvs, outputs = network.taps(session.pending)
-    logits = network.logits(outputs[-1])
+    x, qkvs, outputs = network.embed(session.pending), [], []
+    for i in range(session.config.n_layer):
+        x, qkv = network.block(i, x)
+        qkvs.append(qkv)
+        outputs.append(x)
+    logits = network.logits(x)
     seen = {"logits": logits[:, 0].copy()}
     if "attention" in wanted:
         seen["attention"] = _stack([_scores(session, i, qkv) for i, qkv in enumerate(qkvs)])

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import math
 import threading
-import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any, Generic, TypeVar
 
 from ..autograd import no_grad
+from ..background import start_thread
 from ..errors import QueueFullError
 from .results import Token
 
@@ -209,20 +208,5 @@ class Request(Generic[_R]):
 
     def _start(self) -> Request[_R]:
         """Does the work on a thread of its own."""
-        thread = threading.Thread(target=self._run, name="nanogpt request", daemon=True)
-        _background[thread] = self
-        thread.start()
+        start_thread(self._run, self.cancel)
         return self
-
-
-_background: weakref.WeakKeyDictionary[threading.Thread, Request[Any]] = weakref.WeakKeyDictionary()
-
-
-@atexit.register
-def _stop_background_work() -> None:
-    """Devices shut down at exit, so nothing may still be using them."""
-    running = [(thread, request) for thread, request in _background.items() if thread.is_alive()]
-    for _, request in running:
-        request.cancel()
-    for thread, _ in running:
-        thread.join()

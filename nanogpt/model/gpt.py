@@ -24,6 +24,10 @@ from . import scoring, weights
 from .network import Network
 from .parameters import Attached, Parameters
 
+MOMENTS, SETTINGS = "optimizer.safetensors", "optimizer_config.json"
+RUN, BEST = "training_run.json", "best.safetensors"
+TRAINING_MEMBERS = MOMENTS, SETTINGS, RUN, BEST  # of a checkpoint
+
 
 class GPT(Parameters):
     """A GPT with random weights. `ng.load` opens a saved one.
@@ -53,6 +57,14 @@ class GPT(Parameters):
             raise TypeError(f"tokenizer must be a Tokenizer or None, not {tokenizer!r}")
         file = ModelFile(config, {}, tokenizer)
         self._start(file, weights.initial_values(config, seed), device, precision)
+
+    @classmethod
+    def _from_file(cls, file: ModelFile, device: str | None, precision: str) -> GPT:
+        """Takes the file's tensors one by one, so that there are never two of all of them."""
+        model = cls.__new__(cls)
+        values = ((name, file.tensors.pop(name)) for name in file.config.tensor_shapes())
+        model._start(file, values, device, precision)
+        return model
 
     def _start(
         self,
@@ -89,7 +101,8 @@ class GPT(Parameters):
     ) -> Tensor:
         """The mean cross-entropy of the targets [batch, length]; those of -1 do not count."""
         targets = ids_on(self.device, targets, self.config.vocab_size, targets=True)
-        return self._training_network().loss(self._batch(ids), targets, label_smoothing)
+        network = self._training_network()
+        return network.loss(network.blocks(self._batch(ids)), targets, label_smoothing)
 
     def embed(self, sentences: str | Iterable[str]) -> NDArray[np.float32]:
         """A vector for each sentence: the mean of the final norm's output over its last tokens."""
@@ -157,7 +170,7 @@ class GPT(Parameters):
 
     def _note_training(self, conversations: bool = False) -> None:
         """A loaded optimiser state no longer belongs to the weights once they have changed."""
-        for member in ("optimizer.safetensors", "optimizer_config.json"):
+        for member in TRAINING_MEMBERS:
             self._file.extras.pop(member, None)
         if self._file.meta.get("mode") != "conversational":
             self._file.meta["mode"] = "conversational" if conversations else "completion"
@@ -208,8 +221,4 @@ def load(
     Args:
         allow_remote: Whether a local file that refers to a base model may fetch it.
     """
-    file = read_model(source, allow_remote=allow_remote)
-    model = GPT.__new__(GPT)
-    values = ((name, file.tensors.pop(name)) for name in file.config.tensor_shapes())
-    model._start(file, values, device, precision)
-    return model
+    return GPT._from_file(read_model(source, allow_remote=allow_remote), device, precision)

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from .. import _core
 from ..config import GPTConfig
 from ..files import Adapter, select_tensors
 from ..files.model_file import lora_names
 from ..tensor import Tensor, asarray
-from .weights import INITIAL_DEVIATION, Derived, is_layer
+from .weights import INITIAL_DEVIATION, Derived
 
 
 def new_adapter(
@@ -48,8 +49,7 @@ class Lora:
             for key, t in zip(lora_names(name, adapter_name), pair, strict=True)
         }
 
-    def apply(self, name: str, weight: Tensor) -> Tensor:
+    def apply(self, name: str, weight: Tensor, dtype: str = "float32") -> Tensor:
         """`weight + alpha / rank * A @ B`, in the weight's layout."""
         a, b = self.pairs[name]
-        b = b * (self.alpha / self.rank)
-        return (weight.T + b.T @ a.T).T if is_layer(name, weight.shape) else weight + a @ b
+        return _core.low_rank_sum(weight, a, b * (self.alpha / self.rank), dtype)

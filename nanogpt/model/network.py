@@ -28,10 +28,13 @@ class Network:
         """The residual stream after the last block."""
         return _core.gpt_blocks(self._settings, self._tensors, ids)
 
-    def taps(self, ids: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """Each block's queries, keys and values, and each block's output."""
-        taps = _core.gpt_taps(self._settings, self._tensors, ids)
-        return taps[::2], taps[1::2]
+    def embed(self, ids: Tensor) -> Tensor:
+        return _core.gpt_embed(self._settings, self._tensors, ids)
+
+    def block(self, index: int, x: Tensor) -> tuple[Tensor, Tensor]:
+        """One block's output, and its queries, keys and values."""
+        output, qkv = _core.gpt_block(self._settings, self._tensors, x, index)
+        return output, qkv
 
     def features(self, x: Tensor) -> Tensor:
         return _core.gpt_features(self._settings, self._tensors, x)
@@ -39,5 +42,5 @@ class Network:
     def logits(self, x: Tensor) -> Tensor:
         return _core.gpt_logits(self._settings, self._tensors, x)
 
-    def loss(self, ids: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
-        return _core.gpt_loss(self._settings, self._tensors, self.blocks(ids), targets, smoothing)
+    def loss(self, x: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+        return _core.gpt_loss(self._settings, self._tensors, x, targets, smoothing)

@@ -196,8 +196,13 @@ class Parameters:
     def _exact_tensors(self) -> dict[str, Tensor]:
         """For a pass with gradients."""
         lora = self._chosen_lora(Attached.ADAPTER)
-        adapted = {name: self._widened(name, lora) for name in lora.pairs} if lora else {}
-        return self._unadapted(lora) | adapted
+        tensors = self._unadapted(lora)
+        if lora:
+            for name in lora.pairs:
+                layer = weights.is_layer(name, tensors[name].shape)
+                dtype = self._dtypes.training if layer else "float32"
+                tensors[name] = lora.apply(name, self._widened(name), dtype)
+        return tensors
 
     def _generation_tensors(self, adapter: str | Attached | None) -> dict[str, Tensor]:
         """With the adapter merged in, and the matrices in the type that generation reads.

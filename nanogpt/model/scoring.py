@@ -30,7 +30,7 @@ def mean_loss(
     step = _rows_per_pass(device, ids.shape[1])
     for first in range(0, len(ids), step):
         x, y = ids[first : first + step], targets[first : first + step]
-        loss = network.loss(asarray(x, device=device), asarray(y, device=device))
+        loss = network.loss(network.blocks(asarray(x, device=device)), asarray(y, device=device))
         total = total + loss * int(np.count_nonzero(y != IGNORED))
     return float(total) / max(int(np.count_nonzero(targets != IGNORED)), 1)
 

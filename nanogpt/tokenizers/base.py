@@ -115,6 +115,12 @@ class Tokenizer(ABC):
         padded._grow(vocab_size)
         return padded
 
+    def for_chat(self) -> "Tokenizer":
+        """This tokeniser with a way to encode conversations, for a model that is to learn them."""
+        if not self.can_chat:
+            raise ValueError("this tokeniser has no role tokens, so it cannot encode conversations")
+        return self
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}(vocab_size={self.vocab_size})"
 

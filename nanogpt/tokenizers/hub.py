@@ -26,6 +26,11 @@ _NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "pad_token")
 # Numbers that no text contains. The first breaks up the names of special tokens in users' text: the
 # library looks for those names before it normalises, and a normaliser then takes the number out.
 _BREAK, _MARKER = (f"{int.from_bytes(os.urandom(16), 'big'):039}" for _ in range(2))
+_PLAIN_TEMPLATE = (  # for a tokeniser that has none
+    "{% for m in messages %}{{ m.role | capitalize }}:\n{{ m.content }}"
+    "{{ eos_token if m.role == 'assistant' else '\n\n' }}{% endfor %}"
+    "{{ 'Assistant:\n' if add_generation_prompt else '' }}"
+)
 
 
 class HubTokenizer(Tokenizer):
@@ -60,6 +65,12 @@ class HubTokenizer(Tokenizer):
         source = _template_source(self.settings.get("chat_template"))
         self._template = ChatTemplate(source, named, _MARKER) if source else None
         self.can_chat = self._template is not None
+
+    def for_chat(self) -> Tokenizer:
+        if self.can_chat or self.eos_id is None:
+            return super().for_chat()
+        settings = self.settings | {"chat_template": _PLAIN_TEMPLATE}
+        return HubTokenizer(self.definition, settings, self.stop_ids).padded(self.vocab_size)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process has another _BREAK, so it must load the definition afresh."""

@@ -1,6 +1,9 @@
-"""Training: the step, the loop around it, its data, and recipes."""
+"""Training: the step, the run around it, checkpoints, jobs and recipes."""
 
-from .recipes import PRESETS, train
+from .job import Job
+from .one_call import finetune, train
+from .plan import Schedule
+from .recipes import PRESETS
 from .trainer import Trainer
 
-__all__ = ["PRESETS", "Trainer", "train"]
+__all__ = ["PRESETS", "Job", "Schedule", "Trainer", "finetune", "train"]

@@ -1,101 +1,73 @@
-"""ng.train: from data to a trained model in one call."""
+"""Model shapes and ways to train them: named ones, and one chosen to suit data and device."""
 
-import contextlib
-import dataclasses
-import sys
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+import math
+from dataclasses import dataclass, replace
 
 from ..config import GPTConfig
-from ..device import open_device
-from ..model import GPT
-from ..tokenizers import BPETokenizer, CharTokenizer, Tokenizer
-from .data import Data, read_documents, texts_of
-from .trainer import Trainer
-
-ENOUGH_FOR_CHAR = 500_000  # characters, below which that preset only memorises
 
 
 @dataclass(frozen=True)
-class Preset:
-    """A shape, and a way to train it. With `bpe` its vocabulary size is the tokeniser's aim."""
+class Recipe:
+    """With `bpe`, the config's vocabulary size is the aim of a BPE tokeniser."""
 
     config: GPTConfig
     bpe: bool
     steps: int
     batch_size: int
+    optimizer: str
     learning_rate: float
     weight_decay: float
     dropout: float
 
 
-def _shape(layers: int, heads: int, width: int, context: int, vocabulary: int) -> GPTConfig:
+def _shape(layers: int, heads: int, width: int, context: int, vocabulary: int = 80) -> GPTConfig:
     return GPTConfig(
         n_layer=layers, n_head=heads, n_embd=width, block_size=context, vocab_size=vocabulary
     )
 
 
-_GPT2 = dataclasses.replace(_shape(12, 12, 768, 1024, 50257), arch="gpt2")
+_GPT2 = replace(_shape(12, 12, 768, 1024, 50257), arch="gpt2")
 PRESETS = {
-    "tiny": Preset(_shape(4, 4, 128, 64, 80), False, 1000, 12, 2e-3, 0.1, 0.0),
-    "class": Preset(_shape(6, 4, 256, 128, 2000), True, 800, 32, 2e-3, 1.0, 0.1),
-    "char": Preset(_shape(6, 6, 384, 256, 80), False, 1000, 64, 2e-3, 1.0, 0.1),
-    "gpt2": Preset(_GPT2, True, 5000, 16, 6e-4, 0.1, 0.0),
+    "tiny": Recipe(_shape(4, 4, 128, 64), False, 230, 24, "muon", 8e-3, 0.1, 0.0),
+    "class": Recipe(_shape(6, 4, 256, 128, 2000), True, 400, 32, "muon", 6e-3, 1.0, 0.1),
+    "char": Recipe(_shape(6, 6, 384, 256), False, 440, 64, "muon", 6e-3, 1.0, 0.1),
+    "gpt2": Recipe(_GPT2, True, 5000, 16, "muon", 2e-3, 0.1, 0.0),
 }
 
+# Shapes to choose from, smallest first, each with its batch size and peak learning rate.
+_LADDER = [
+    (_shape(2, 2, 64, 32), 16, 1e-2),
+    (_shape(4, 4, 128, 64), 24, 8e-3),
+    (_shape(6, 4, 256, 128), 32, 6e-3),
+    (_shape(6, 6, 384, 256), 64, 6e-3),
+    (_shape(8, 8, 512, 256), 64, 4e-3),
+]
+# FLOPs to spend on a megabyte, by the kind of device. More text gets more, by its square root.
+_BUDGET = {"cpu": 4e12, "software": 2e11, "integrated": 3e13, "discrete": 5e14}
+_BPE_SIZES = [(20e6, 8000), (3e6, 2000)]  # from so many characters on
+_CHARACTERS_PER_BPE_TOKEN = 3
+_MOST_EPOCHS, _LEAST_STEPS = 7, 200
+_MOST_PARAMETERS_PER_TOKEN = 12  # beyond this a model mostly memorises
+_LEAST_SEEN_PER_PARAMETER = 0.6  # below this a smaller model gets further on the same budget
 
-def train(
-    data: Data,
-    steps: int | None = None,
-    *,
-    preset: str | None = None,
-    tokenizer: Tokenizer | None = None,
-    device: str | None = None,
-    precision: str = "auto",
-    seed: int = 0,
-    progress: bool = True,
-    **options: Any,
-) -> GPT:
-    """Trains a tokeniser and a new model, validating on the last tenth of the data.
 
-    Ctrl-C ends the training early; the model is still returned, with `history.interrupted` set.
-
-    Args:
-        data: A path, or a list of paths, texts or conversations, or an array of token ids.
-        steps: By default the preset's.
-        preset: "tiny", "class", "char" or "gpt2". By default "char" on a GPU with half a million
-            characters or more, and otherwise "tiny".
-        tokenizer: By default one is trained on the data.
-        progress: Whether to show the model's shape and a progress bar, on standard error.
-        options: Arguments of `Trainer`, in place of the preset's.
-    """
-    if preset is not None and preset not in PRESETS:
-        raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    device = open_device(device).id
-    documents = read_documents(data)
-    size = (
-        documents.size if isinstance(documents, np.ndarray) else sum(map(len, texts_of(documents)))
-    )
-    if not size:
-        raise ValueError("the training data is empty")
-    recipe = PRESETS[preset or ("char" if device != "cpu" and size >= ENOUGH_FOR_CHAR else "tiny")]
-
-    if isinstance(documents, np.ndarray):
-        vocab_size = tokenizer.vocab_size if tokenizer else int(documents.max()) + 1
-    else:
-        if tokenizer is None and recipe.bpe:
-            tokenizer = BPETokenizer.train(texts_of(documents), recipe.config.vocab_size)
-        tokenizer = tokenizer or CharTokenizer.train(texts_of(documents))
-        vocab_size = tokenizer.vocab_size
-    config = dataclasses.replace(recipe.config, vocab_size=vocab_size)
-    model = GPT(config, tokenizer, device, precision, seed)
-    names = "batch_size", "learning_rate", "weight_decay", "dropout"
-    trainer = Trainer(model, seed=seed, **{name: getattr(recipe, name) for name in names} | options)
-    if progress:
-        print(model, file=sys.stderr)
-    with contextlib.suppress(KeyboardInterrupt):
-        model.history.interrupted = True  # until fit replaces the history
-        trainer.fit(documents, recipe.steps if steps is None else steps, progress=progress)
-    return model
+def choose_recipe(characters: int, device_kind: str) -> Recipe:
+    """The largest model that the data can feed and the device can train in reasonable time."""
+    vocabulary = next((size for least, size in _BPE_SIZES if characters >= least), None)
+    tokens = characters / (_CHARACTERS_PER_BPE_TOKEN if vocabulary else 1)
+    budget = _BUDGET[device_kind] * math.sqrt(min(max(characters / 1e6, 1), 100))
+    chosen = None
+    for shape, batch_size, rate in _LADDER:
+        config = replace(shape, vocab_size=vocabulary or shape.vocab_size)
+        size = config.parameter_count
+        seen = min(budget / (6 * size), _MOST_EPOCHS * tokens)
+        if chosen and (
+            size > _MOST_PARAMETERS_PER_TOKEN * tokens or seen < _LEAST_SEEN_PER_PARAMETER * size
+        ):
+            break
+        steps = max(int(round(seen / (batch_size * config.block_size), -1)), _LEAST_STEPS)
+        repeats = steps * batch_size * config.block_size > 3 * tokens
+        decay, dropout = (1.0, 0.1) if repeats else (0.1, 0.0)
+        chosen = Recipe(config, bool(vocabulary), steps, batch_size, "muon", rate, decay, dropout)
+    assert chosen
+    return chosen

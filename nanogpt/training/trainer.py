@@ -2,47 +2,62 @@
 
 from __future__ import annotations
 
-import math
-import time
-from collections.abc import Callable
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..arguments import integer, number
-from ..errors import DivergedError, Error
-from ..history import History, LogEntry
+from ..data import Data, Documents, TokenStore, tokenize
+from ..distributed import Ranks
+from ..errors import Error
+from ..files import read_model, select_tensors
+from ..files.sources import Source
+from ..history import History
 from ..ids import checked_ids
+from ..memory import check_training_fits
 from ..model import GPT
 from ..tensor import Tensor
-from .adamw import AdamW
-from .data import Batches, Corpus, Data, read_documents
-from .progress import ProgressBar
-from .step import Step
+from . import checkpoint as checkpoints
+from .batches import Batches, Span
+from .job import Job
+from .optimizer import Optimizer
+from .options import StepOptions
+from .plan import Plan, Schedule
+from .run import Callback, Run
+from .step import Stepper
 
-MAX_RECORDED_SHAPES = 4
-VALIDATIONS = 10  # in a run
-VALIDATION_BATCHES = 8  # in each but the last
-
-
-def trapezoid(step: int, steps: int) -> float:
-    """The default schedule: up over the first 5% of the steps, and down over the last 70%."""
-    return min((step + 1) / max(0.05 * steps, 1), 1, (steps - step) / (0.7 * steps))
+DEFAULT_STEPS = 1000
+Path = str | os.PathLike[str]
 
 
 class Trainer:
     """Trains the parameters of a model that have `requires_grad`.
 
     Args:
-        batch_size: Sequences in each step of `fit`.
+        batch_size: Sequences in each step of `fit`, on each rank.
+        optimizer: "adamw", or "muon" for the blocks' matrices with AdamW for the rest.
         learning_rate: The rate of `step`, and the peak of `fit`'s schedule.
+        seed: Of the order of the data, of dropout and of layer drop.
+        trainable: Sets `requires_grad`: "all", "last-layer" (with the output layer), or globs
+            over the names in `model.parameters()`.
+        communicator: An mpi4py communicator, whose ranks average their gradients.
+
+    Keyword Args:
+        betas, epsilon: Of AdamW.
         weight_decay: For matrices; gains and biases do not decay.
         clip_norm: The largest norm of all gradients together, or None.
+        orthogonal_gradients: Removes from each gradient its part along the weight.
         dropout: On the embedding and on each block's two branches.
-        seed: Of the batches and of dropout.
+        layer_drop: Block i of n is skipped for a step with this chance times i / n.
+        label_smoothing: The share of each target that is spread over the vocabulary.
+        accumulation: Runs each batch in so many parts, which needs less memory.
+        gradient_checkpointing: Runs each block twice, which needs less memory.
 
     Attributes:
-        steps_done: By this trainer.
+        steps_done: By this trainer, also before it was saved. It is the place in the data too.
     """
 
     def __init__(
@@ -53,36 +68,26 @@ class Trainer:
         learning_rate: float = 1e-3,
         seed: int = 0,
         *,
-        betas: tuple[float, float] = (0.9, 0.99),
-        epsilon: float = 1e-8,
-        weight_decay: float = 0.1,
-        clip_norm: float | None = 1.0,
-        dropout: float = 0.0,
-        label_smoothing: float = 0.0,
+        trainable: str | Iterable[str] | None = None,
+        communicator: Any = None,
+        **options: Any,
     ) -> None:
         if not isinstance(model, GPT):
             raise TypeError(f"model must be a GPT, not {model!r}")
-        if optimizer != "adamw":
-            raise ValueError(f"optimizer must be 'adamw', not {optimizer!r}")
         self.model = model
         self.batch_size = integer("batch_size", batch_size, 1)
         self.learning_rate = number("learning_rate", learning_rate)
+        self.options = StepOptions(optimizer, seed, **options)
         self.steps_done = 0
-        beta1, beta2 = (number("betas", beta, "[0, 1)") for beta in betas)
-        self._settings = (
-            beta1,
-            beta2,
-            number("epsilon", epsilon, "[1e-30, inf)"),
-            number("weight_decay", weight_decay),
-            0.0 if clip_norm is None else number("clip_norm", clip_norm, "(0, inf)"),
-        )
-        self._dropout = number("dropout", dropout, "[0, 1)")
-        self._smoothing = number("label_smoothing", label_smoothing, "[0, 1]")
-        self._rng = np.random.default_rng(integer("seed", seed))
-        self._dropout_seed = int(self._rng.integers(2**32))
-        self._optimizer: AdamW | None = None
+        self._ranks = Ranks(communicator)
+        self._current: Stepper | None = None
         self._structure: list[tuple[Tensor, bool]] = []
-        self._steps: dict[tuple[int, ...], Step] = {}
+        self._shapes_that_fit: set[tuple[int, ...]] = set()
+        self._plan: Plan | None = None
+        self._best: tuple[int, dict[str, Tensor]] | None = None  # a step and its weights
+        self._job: Job | None = None
+        if trainable is not None:
+            self._choose(trainable)
 
     def step(self, ids: ArrayLike | Tensor, targets: ArrayLike | Tensor) -> Tensor:
         """One update on ids and targets [batch, length]. Targets of -1 do not count.
@@ -95,117 +100,233 @@ class Trainer:
         self.model._check_batch_shape(x.shape)
         if y.shape != x.shape:
             raise ValueError(f"targets must have the ids' shape {x.shape}, not {y.shape}")
-        return self._update(x, y, number("learning_rate", self.learning_rate))
+        return self._update(x, y, self.learning_rate)
 
-    def fit(
-        self,
-        data: Data,
-        steps: int = 1000,
-        *,
-        validation: float | Data | None = 0.1,
-        schedule: Callable[[int, int], float] = trapezoid,
-        progress: bool = False,
-    ) -> History:
-        """Trains on windows drawn at random from the data, and returns the log.
+    def fit(self, data: Data, steps: int | None = None, **options: Any) -> History:
+        """Trains on the data, and returns the log.
 
-        Ctrl-C raises KeyboardInterrupt, and leaves the model and `model.history` as they were
-        after the last whole step.
+        The run ends at the first of `steps`, `epochs` and `seconds`; with none, after 1000 steps.
+        Ctrl-C raises KeyboardInterrupt after the last whole step, from which `resume` can go on.
 
         Args:
-            data: A path, or a list of paths, texts or conversations, or an array of token ids.
-            validation: The share to hold back from the end of the data, other data, or None.
-            schedule: From (step, steps) to a factor for the learning rate.
-            progress: Whether to show a progress bar.
+            data: Paths of files or folders, texts, conversations, or an array of token ids.
+
+        Keyword Args:
+            epochs: Passes over the data; fractions work.
+            seconds: Of training. The schedule then follows the clock.
+            validation: The share to hold back from the data's end (0.1), other data, or None.
+            schedule: A Schedule for the learning rate.
+            context: Tokens in a window; by default the model's `block_size`.
+            keep_best: Ends with the weights that had the lowest validation loss.
+            metrics: Also measures "accuracy", or "statistics" of weights and gradients.
+            callbacks: Functions of each LogEntry. One that returns True ends the run.
+            progress: Shows a progress bar.
+            checkpoint: A path to save to now and then, when interrupted, and at the end.
+            checkpoint_every: Seconds; by default 10, or more where saving is slow.
 
         Raises:
-            DivergedError: The loss is no longer finite.
+            DivergedError: The loss is no longer finite. The last checkpoint is left as it is.
+            OutOfMemoryError: The run cannot fit. Nothing has been done.
         """
-        steps = integer("steps", steps, 1)
-        corpus, held_out = self._corpus(data), None
-        if isinstance(validation, float | int):
-            corpus, held_out = corpus.split(number("validation", validation, "[0, 1)"))
-        elif validation is not None:
-            held_out = self._corpus(validation)
-        length = self.model.config.block_size
-        batches = Batches(corpus, self.model.tokenizer, length, self.batch_size, self._rng)
-        self.model._note_training(corpus.has_conversations)
-        history = self.model.history = History()
-        with ProgressBar(steps, progress) as bar:
-            try:
-                self._run(batches, held_out, steps, schedule, bar)
-            except KeyboardInterrupt:
-                history.interrupted = True
-                raise
-        return history
+        self._new_run(data, steps, **options).go()
+        return self.model.history
+
+    def start(self, data: Data, steps: int | None = None, **options: Any) -> Job:
+        """`fit` in the background."""
+        self._job = Job(self._new_run(data, steps, **options))
+        return self._job
+
+    def resume(
+        self,
+        data: Data,
+        steps: int | None = None,
+        *,
+        validation: Data | None = None,
+        **options: Any,
+    ) -> History:
+        """Goes on with the run that was interrupted or saved, as if it never had been.
+
+        Args:
+            data, validation: What that run was given.
+            steps: A new total for the run.
+            options: `callbacks`, `progress`, `checkpoint` and `checkpoint_every`, as in `fit`.
+        """
+        self._require_idle()
+        plan = self._plan
+        if plan is None:
+            raise Error("this trainer has no run to resume; fit starts one from its present state")
+        if (plan.validation is None) != (validation is not None):
+            raise ValueError("validation must be given if, and only if, the run had such data")
+        run = self._run(plan, data, validation, steps, options)
+        run.go()
+        return self.model.history
+
+    def save(self, path: Path) -> None:
+        """Saves the model with all that is needed to go on exactly. `ng.load` opens it too."""
+        with self.model._lock:
+            checkpoints.save(self, path)
+
+    @classmethod
+    def load(
+        cls,
+        source: Source,
+        device: str | None = None,
+        precision: str | None = None,
+        *,
+        allow_remote: bool = False,
+        communicator: Any = None,
+    ) -> Trainer:
+        """Opens a checkpoint, or a file of the browser library that has its optimiser's state.
+
+        Args:
+            precision: By default that of the saved run.
+        """
+        file = read_model(source, allow_remote=allow_remote)
+        precision = precision or checkpoints.saved_precision(file.extras)
+        model = GPT._from_file(file, device, precision)
+        return checkpoints.restore(cls, model, communicator=communicator)
+
+    def _choose(self, trainable: str | Iterable[str]) -> None:
+        parameters, last = self.model.parameters(), self.model.config.n_layer - 1
+        output = "token_embedding" if self.model.config.tie_embeddings else "output_embedding"
+        named = {"all": ["*"], "last-layer": [f"block_{last}_*", f"{output}*"]}
+        globs = [trainable] if isinstance(trainable, str) else trainable
+        globs = [glob for given in globs for glob in named.get(given, [given])]
+        for glob in globs:
+            if not select_tensors(glob, parameters):
+                raise ValueError(f"{glob!r} matches none of {', '.join(list(parameters)[:6])}, ...")
+        chosen = select_tensors(globs, parameters)
+        if any(parameters[name]._dtype_name != "float32" for name in chosen):
+            raise Error("quantised weights cannot be trained; train an adapter on them")
+        for name, t in parameters.items():
+            t.requires_grad = name in chosen
+
+    def _require_idle(self) -> None:
+        if self._job and self._job.state not in ("cancelled", "completed", "error"):
+            raise Error(f"this trainer's job is {self._job.state}; cancel it, or wait for it")
+
+    def _new_run(
+        self,
+        data: Data,
+        steps: int | None,
+        *,
+        epochs: float | None = None,
+        seconds: float | None = None,
+        validation: float | Data | None = 0.1,
+        schedule: Schedule | None = None,
+        context: int | None = None,
+        keep_best: bool = False,
+        metrics: Sequence[str] = (),
+        **options: Any,
+    ) -> Run:
+        self._require_idle()
+        if (steps, epochs, seconds) == (None, None, None):
+            steps = DEFAULT_STEPS
+        share, separate = (
+            (validation or 0, None)
+            if isinstance(validation, float | int | None)
+            else (None, validation)
+        )
+        plan = Plan(
+            steps, epochs, seconds, share, schedule or Schedule(), context, keep_best, metrics
+        )
+        plan.first_step = self.steps_done
+        return self._run(plan, data, separate, None, options)
 
     def _run(
         self,
-        batches: Batches,
-        held_out: Corpus | None,
-        steps: int,
-        schedule: Callable[[int, int], float],
-        bar: ProgressBar,
-    ) -> None:
-        log_every = min(max(steps // 100, 1), 50)
-        validate_every = log_every * max(steps // (VALIDATIONS * log_every), 1)
-        start = since = time.perf_counter()
-        tokens = 0
-        for done in range(1, steps + 1):
-            ids, targets = batches.draw()
-            rate = number("the learning rate", self.learning_rate * schedule(done - 1, steps))
-            loss = self._update(ids, targets, rate)
-            tokens += ids.size
-            if done % log_every and done not in (1, steps):
-                bar.advance()
-                continue
-            loss_now, norm = self._check_progress(loss)
-            now = time.perf_counter()
-            validate = done == steps or done % validate_every == 0
-            checked = self._validate(held_out, done == steps) if held_out and validate else None
-            speed = tokens / (now - since)
-            entry = LogEntry(self.steps_done, loss_now, rate, norm, now - start, speed, checked)
-            self.model.history.entries.append(entry)
-            bar.advance(self.model.history)
-            tokens, since = 0, time.perf_counter()
+        plan: Plan,
+        data: Data,
+        separate: Data | None,
+        steps: int | None,
+        options: dict[str, Any],
+    ) -> Run:
+        """Changes nothing until all has been checked."""
+        callbacks: Sequence[Callback] = options.pop("callbacks", ())
+        if options.get("checkpoint_every") is not None:
+            number("checkpoint_every", options["checkpoint_every"])
+        documents = data if isinstance(data, Documents) else Documents(data)
+        store = self._tokenize(documents)
+        if plan.fingerprint not in ("", store.fingerprint):
+            raise ValueError(f"{documents.name} is not what the run was training on")
+        span, held_out = Span.of(store).split(plan.validation or 0)
+        if separate is not None:
+            held_out = Span.of(self._tokenize(Documents(separate)))
+        context = integer(
+            "context", plan.context or self.model.config.block_size, 1, self.model.config.block_size
+        )
+        batches = Batches(span, documents.name, self.model.tokenizer, context, self.options.seed)
+        self._check_fit((self.batch_size, batches.length))
+        if steps is not None:
+            plan.steps, plan.epochs, plan.seconds = integer("steps", steps, 1, 2**30), None, None
+        history = self.model.history if plan is self._plan else History()
+        run = Run(
+            self,
+            plan,
+            history,
+            batches,
+            held_out,
+            [callbacks] if callable(callbacks) else callbacks,
+            **options,
+        )
+        if plan is not self._plan:
+            self._best = None
+        plan.fingerprint, plan.finished = store.fingerprint, False
+        self._plan, self.model.history = plan, history
+        self.model._note_training(store.mask is not None)
+        return run
 
-    def _check_progress(self, loss: Tensor) -> tuple[float, float]:
-        value, state = float(loss), self._current_optimizer().state()
-        if not math.isfinite(value) or (state["skip"] and state["loss_scale"] == 1):
-            raise DivergedError(
-                f"training diverged by step {self.steps_done}, with a loss of {value} and a "
-                f"gradient norm of {state['grad_norm']}; try a lower learning rate"
+    def _tokenize(self, documents: Documents) -> TokenStore:
+        model = self.model
+        if model.tokenizer and not model.tokenizer.can_chat and documents.has_conversations:
+            model.tokenizer = model.tokenizer.for_chat()
+        return tokenize(documents, model.tokenizer, model.config.vocab_size)
+
+    def _check_fit(self, shape: tuple[int, ...]) -> None:
+        if shape not in self._shapes_that_fit:
+            model, o = self.model, self.options
+            trained = sum(t.size for t in model.parameters().values() if t.requires_grad)
+            half = model._dtypes.training != "float32"
+            check_training_fits(
+                model.config,
+                model.device,
+                shape[0],
+                o.accumulation,
+                context=shape[1],
+                trained=trained,
+                half=half,
+                checkpointing=o.gradient_checkpointing,
             )
-        return value, float(state["grad_norm"])
+            self._shapes_that_fit.add(shape)
 
-    def _validate(self, held_out: Corpus, whole: bool) -> float:
-        count = len(held_out) if whole else VALIDATION_BATCHES * self.batch_size
-        return self.model._mean_loss(*held_out.sample(self.model.config.block_size, count))
-
-    def _corpus(self, data: Data) -> Corpus:
-        return Corpus.of(read_documents(data), self.model.tokenizer, self.model.config.vocab_size)
-
-    def _current_optimizer(self) -> AdamW:
+    def _stepper(self) -> Stepper:
         """Starts afresh if the model's tensors, or the choice of which ones train, have changed."""
-        structure = [(t, t.requires_grad) for t in self.model.parameters().values()]
-        if self._optimizer is None or structure != self._structure:
-            trained = [t for t, wanted in structure if wanted]
+        parameters = self.model.parameters()
+        structure = [(t, t.requires_grad) for t in parameters.values()]
+        if self._current is None or structure != self._structure:
+            trained = {name: t for name, t in parameters.items() if t.requires_grad}
             if not trained:
                 raise Error("no parameter has requires_grad; a quantised model needs an adapter")
-            self._steps, self._optimizer = {}, None
-            self._optimizer = AdamW(trained, scaled=self.model._dtypes.training == "float16")
+            self._current = self._best = None
+            optimizer = Optimizer(trained, self.options, self.model._dtypes.training)
+            self._current = Stepper(
+                self.model, optimizer, self.options, self._ranks, self.steps_done
+            )
             self._structure = structure
             self.model._note_training()
-        return self._optimizer
+        return self._current
 
     def _update(self, ids: NDArray[np.int32], targets: NDArray[np.int32], rate: float) -> Tensor:
+        self._check_fit(ids.shape)
         with self.model._lock:
-            optimizer = self._current_optimizer()
-            if ids.shape not in self._steps:
-                if len(self._steps) == MAX_RECORDED_SHAPES:
-                    del self._steps[next(iter(self._steps))]
-                step = Step(self.model, optimizer, ids.shape, self._dropout, self._smoothing)
-                self._steps[ids.shape] = step
-            seed = self._dropout_seed, self.steps_done % 2**32
-            loss = self._steps[ids.shape].run(ids, targets, (rate, *self._settings), seed)
-            self.steps_done += 1
-            return loss
+            stepper = self._stepper()
+            try:
+                return stepper.step(ids, targets, number("learning_rate", rate))
+            finally:
+                self.steps_done = stepper.steps_done
+
+    def _memory(self) -> int:
+        stepper = self._stepper()
+        moments = (t for tensors in stepper.optimizer.moments.values() for t in tensors)
+        tensors = [*self.model.parameters().values(), *moments]
+        return stepper.arena_bytes + sum(t.nbytes for t in tensors)

@@ -84,6 +84,7 @@ static int input_count(int function) {
     case NG_MAP_EXP:
     case NG_MAP_LOG:
     case NG_MAP_SQRT: return 1;
+    case NG_MAP_SELECT:
     case NG_MAP_FMA:
     case NG_MAP_SLOPE: return 3;
     default: return 2;
@@ -107,6 +108,7 @@ static void apply(const ng_map_params *p, float *out, const float *const in[3], 
     case NG_MAP_FMA: EACH(A * B + C); break;
     case NG_MAP_MAX: EACH(vec_max_or_nan(A, B)); break;
     case NG_MAP_AT_LEAST: EACH(vec_select(A >= B, vec_splat(1), vec_splat(0))); break;
+    case NG_MAP_SELECT: EACH(vec_select(A != 0, B, C)); break;
     case NG_MAP_EXP: EACH(vec_exp(A)); break;
     case NG_MAP_LOG: EACH(vec_log(A)); break;
     case NG_MAP_SQRT: EACH(vec_sqrt(A)); break;

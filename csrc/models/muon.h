@@ -1,0 +1,10 @@
+/* Muon's part of ng_optimizer_step, once the state knows the gradients' norm. */
+#ifndef NG_MUON_H
+#define NG_MUON_H
+
+#include "optimizer.h"
+
+void ng_muon_update(const ng_trained_tensor *tensors, size_t count, ng_tensor *settings,
+                    ng_tensor *state, ng_dtype compute);
+
+#endif

@@ -1,0 +1,167 @@
+"""ng.train and ng.finetune: from data to a trained model in one call."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..data import Data, Documents
+from ..device import describe, open_device
+from ..files.sources import Source
+from ..model import GPT, load
+from ..tokenizers import BPETokenizer, CharTokenizer, Tokenizer
+from .options import StepOptions
+from .recipes import PRESETS, Recipe, choose_recipe
+from .trainer import Trainer
+
+_TRAINER_ARGUMENTS = {field.name for field in dataclasses.fields(StepOptions)}
+_TRAINER_ARGUMENTS |= {"batch_size", "learning_rate", "trainable", "communicator"}
+_RECIPE_ARGUMENTS = "batch_size", "optimizer", "learning_rate", "weight_decay", "dropout"
+ADAMW_RATE_SHARE = 0.3  # of a recipe's rate for Muon
+MOST_VALIDATED = 5_000_000  # characters
+
+# Fine-tuning.
+EPOCHS, BATCH_SIZE, LONGEST_CONTEXT = 3, 4, 512
+LORA_RATE, FULL_RATE = 1e-3, 1e-4
+
+
+def train(
+    data: Data,
+    steps: int | None = None,
+    *,
+    preset: str | None = None,
+    tokenizer: Tokenizer | None = None,
+    device: str | None = None,
+    precision: str = "auto",
+    seed: int = 0,
+    progress: bool = True,
+    **options: Any,
+) -> GPT:
+    """Trains a tokeniser and a new model, and returns it as it was when it validated best.
+
+    Ctrl-C ends the training early; the model is still returned, with `history.interrupted` set.
+
+    Args:
+        data: Paths of files or folders, texts, conversations, or an array of token ids.
+        steps: By default the recipe's.
+        preset: "tiny", "class", "char" or "gpt2". By default the shape, the tokeniser and the
+            recipe are chosen to suit the data and the device.
+        tokenizer: By default one is trained on the data.
+        progress: Whether to show those choices and a progress bar, on standard error.
+        options: Arguments of `Trainer` and `Trainer.fit`, in place of the recipe's.
+    """
+    if preset is not None and preset not in PRESETS:
+        raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+    device = open_device(device).id
+    documents, size = _read(data)
+    recipe = PRESETS[preset] if preset else choose_recipe(size, describe(device).kind)
+    if documents.ids is None:
+        tokenizer = tokenizer or _train_tokenizer(documents, recipe)
+    vocab_size = tokenizer.vocab_size if tokenizer else int(np.max(np.asarray(documents.ids))) + 1
+    config = dataclasses.replace(recipe.config, vocab_size=vocab_size)
+
+    defaults = {name: getattr(recipe, name) for name in _RECIPE_ARGUMENTS} | {"seed": seed}
+    if options.get("optimizer") == "adamw":
+        defaults["learning_rate"] *= ADAMW_RATE_SHARE
+    if not _has_budget(steps, options):
+        steps = recipe.steps
+    model = GPT(config, tokenizer, device, precision, seed)
+    return _fit(model, documents, size, steps, progress, defaults | options)
+
+
+def finetune(
+    model: GPT | Source,
+    data: Data,
+    steps: int | None = None,
+    *,
+    lora: str | None = None,
+    rank: int = 8,
+    alpha: float = 16,
+    variables: str | Iterable[str] = "block_*",
+    progress: bool = True,
+    **options: Any,
+) -> GPT:
+    """Trains a model further, in place, and returns it. Ctrl-C acts as in `train`.
+
+    Of conversations, only the assistant's replies are learnt.
+
+    Args:
+        model: A GPT, or anything that `ng.load` opens.
+        steps: By default three epochs.
+        lora: The name of an adapter to train and leave attached. If the model lacks it, it is
+            made with `rank`, `alpha` and `variables`. Without one, the model's own weights train.
+        options: Arguments of `Trainer`, such as `trainable="last-layer"`, and of `Trainer.fit`.
+    """
+    documents, size = _read(data)
+    model = model if isinstance(model, GPT) else load(model)
+    if lora is None:
+        model.detach_lora()
+    else:
+        if lora not in model.list_loras():
+            model.create_lora(lora, rank, alpha, variables, seed=options.get("seed", 0))
+        model.attach_lora(lora)
+    defaults = {
+        "batch_size": BATCH_SIZE,
+        "learning_rate": FULL_RATE if lora is None else LORA_RATE,
+        "betas": (0.9, 0.95),
+        "weight_decay": 0.0,
+        "context": min(model.config.block_size, LONGEST_CONTEXT),
+    }
+    if not _has_budget(steps, options):
+        defaults["epochs"] = EPOCHS
+    return _fit(model, documents, size, steps, progress, defaults | options)
+
+
+def _read(data: Data) -> tuple[Documents, int]:
+    documents = data if isinstance(data, Documents) else Documents(data)
+    size = documents.size()
+    if not size:
+        raise ValueError(f"{documents.name} is empty")
+    return documents, size
+
+
+def _train_tokenizer(documents: Documents, recipe: Recipe) -> Tokenizer:
+    if recipe.bpe:
+        return BPETokenizer.train(documents.texts(), recipe.config.vocab_size)
+    return CharTokenizer.train(documents.texts())
+
+
+def _has_budget(steps: int | None, options: dict[str, Any]) -> bool:
+    return any(x is not None for x in (steps, options.get("epochs"), options.get("seconds")))
+
+
+def _fit(
+    model: GPT,
+    documents: Documents,
+    size: int,
+    steps: int | None,
+    progress: bool,
+    options: dict[str, Any],
+) -> GPT:
+    trainer = Trainer(model, **{k: v for k, v in options.items() if k in _TRAINER_ARGUMENTS})
+    rest = {"keep_best": True, "validation": min(0.1, MOST_VALIDATED / size)}
+    rest |= {k: v for k, v in options.items() if k not in _TRAINER_ARGUMENTS}
+    if progress and trainer._ranks.rank == 0:
+        print(_summary(trainer, documents, size), file=sys.stderr)
+    with contextlib.suppress(KeyboardInterrupt):
+        model.history.interrupted = True  # until fit replaces the history
+        trainer.fit(documents, steps, progress=progress, **rest)
+    return model
+
+
+def _summary(trainer: Trainer, documents: Documents, size: int) -> str:
+    model, options = trainer.model, trainer.options
+    trained = sum(t.size for t in model.parameters().values() if t.requires_grad)
+    tokenizer = (
+        f"characters, {type(model.tokenizer).__name__}" if documents.ids is None else "tokens"
+    )
+    return (
+        f"{model}\n"
+        f"Data: {size:,} {tokenizer}\n"
+        f"Training {trained:,} parameters: {options.optimizer}, rate {trainer.learning_rate:g}, "
+        f"batch {trainer.batch_size * trainer._ranks.size}, weight decay {options.weight_decay:g}, "
+        f"dropout {options.dropout:g}"
+    )

@@ -1,0 +1,218 @@
+"""The loop of a training run."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..autograd import no_grad
+from ..errors import DivergedError
+from ..history import History, LogEntry
+from ..tensor import Tensor
+from . import metrics
+from .batches import Batch, Batches, Span
+from .plan import Plan
+from .progress import ProgressBar
+
+if TYPE_CHECKING:
+    from .trainer import Trainer
+
+LOGS, VALIDATIONS = 100, 10  # in a run, about
+MOST_STEPS_UNLOGGED = 50
+SAMPLE_TOKENS = 8192  # of the validation data, in each validation but the last
+WINDOWS_AT_ONCE = 4096
+SAVING_SHARE = 0.05  # of the time, at most, unless the user sets the period
+LEAST_SAVE_PERIOD = 10.0
+
+Callback = Callable[[LogEntry], object]
+
+
+class Run:
+    """Carries out a trainer's plan, from wherever it stands."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        plan: Plan,
+        history: History,
+        batches: Batches,
+        held_out: Span,
+        callbacks: Sequence[Callback] = (),
+        progress: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint_every: float | None = None,
+    ) -> None:
+        self.history = history
+        self._trainer, self._plan, self._batches, self._held_out = trainer, plan, batches, held_out
+        self._callbacks, self._progress = callbacks, progress and trainer._ranks.rank == 0
+        self._checkpoint, self._save_every = checkpoint, checkpoint_every
+        self._next_save = plan.elapsed + (
+            LEAST_SAVE_PERIOD if checkpoint_every is None else checkpoint_every
+        )
+        self._rows = trainer.batch_size * trainer._ranks.size
+        by_epochs = plan.epochs and math.ceil(plan.epochs * batches.per_epoch / self._rows)
+        self._most_steps = min(plan.steps or math.inf, by_epochs or math.inf)
+        self._tokens, self._busy = 0, 0.0  # since the last entry
+
+    @property
+    def done(self) -> int:
+        return self._trainer.steps_done - self._plan.first_step
+
+    @property
+    def progress(self) -> float:
+        by_time = self._plan.elapsed / self._plan.seconds if self._plan.seconds else 0
+        return min(max(self.done / self._most_steps, by_time), 1)
+
+    @property
+    def remaining(self) -> float | None:
+        """Seconds, at the speed so far."""
+        return self._plan.elapsed * (1 / self.progress - 1) if self.progress else None
+
+    def go(self, may_continue: Callable[[], bool] = lambda: True) -> None:
+        """`may_continue` is asked before each step, and may wait."""
+        self.history.interrupted = True
+        with ProgressBar(self._progress, self._most_steps, self.done) as bar:
+            try:
+                while self.progress < 1 and may_continue():
+                    entry = self._step()
+                    bar.show(self.done, self.progress, self.history if entry else None)
+                    if entry and self._call_back(entry):
+                        break
+            except KeyboardInterrupt:
+                self._save()
+                raise
+            if self.progress < 1:
+                self._save()
+            else:
+                self._finish()
+                bar.show(self.done, 1, self.history)
+
+    def _call_back(self, entry: LogEntry) -> bool:
+        """Whether a callback on any rank asks to stop."""
+        return self._trainer._ranks.total(sum(call(entry) is True for call in self._callbacks)) > 0
+
+    def _step(self) -> LogEntry | None:
+        trainer, plan, start = self._trainer, self._plan, time.perf_counter()
+        before = self.progress
+        steps = max(self.done / before, 1) if plan.seconds and before else self._most_steps
+        steps = steps if steps < math.inf else 1e9  # before the first step has been timed
+        rate = trainer.learning_rate * plan.schedule(self.done, steps)
+        first = trainer.steps_done * self._rows + trainer._ranks.rank * trainer.batch_size
+        batch = self._batches.take(first, trainer.batch_size)
+        loss = trainer._update(*batch, rate)
+        self._tokens += batch[0].size * trainer._ranks.size
+        self._busy += self._count_time(start)
+
+        def passed(marks: int) -> bool:
+            return int(self.progress * marks) > int(before * marks)
+
+        entry = None
+        if passed(LOGS) or self.done == 1 or self.done % MOST_STEPS_UNLOGGED == 0:
+            entry = self._log(loss, rate, batch, passed(VALIDATIONS))
+        if self._checkpoint is not None and plan.elapsed >= self._next_save and self.progress < 1:
+            self._check_finite(loss)
+            self._save()
+        return entry
+
+    def _count_time(self, start: float) -> float:
+        """Rank 0's clock decides for all."""
+        seconds = self._trainer._ranks.from_first(time.perf_counter() - start)
+        self._plan.elapsed += seconds
+        return seconds
+
+    def _check_finite(self, loss: Tensor) -> tuple[float, float]:
+        value, state = float(loss), self._trainer._stepper().optimizer.state()
+        if not math.isfinite(value) or (state["skip"] and state["loss_scale"] == 1):
+            raise DivergedError(
+                f"training diverged by step {self._trainer.steps_done}, with a loss of {value} and "
+                f"a gradient norm of {state['grad_norm']}; try a lower learning rate"
+            )
+        return value, float(state["grad_norm"])
+
+    def _log(self, loss: Tensor, rate: float, batch: Batch, thorough: bool) -> LogEntry:
+        trainer, start = self._trainer, time.perf_counter()
+        value, norm = self._check_finite(loss)
+        speed = self._tokens / (self._busy + time.perf_counter() - start)
+        more = self._measure(batch) if thorough else {}
+        self._count_time(start)
+        self._tokens, self._busy = 0, 0.0
+        seconds, memory = self._plan.elapsed, trainer._memory()
+        entry = LogEntry(trainer.steps_done, value, rate, norm, seconds, speed, memory, **more)
+        self.history.entries.append(entry)
+        return entry
+
+    def _measure(self, batch: Batch) -> dict[str, Any]:
+        model, trained = self._trainer.model, self._trainer._stepper().optimizer.parameters
+        found: dict[str, Any] = {"weight_norm": metrics.weight_norm(trained.values())}
+        starts = self._held_out.window_starts(self._batches.length)
+        count = -(-SAMPLE_TOKENS // self._batches.length)
+        sample = self._held_out.windows(
+            starts[:: -(-len(starts) // count) or 1], self._batches.length
+        )
+        if len(starts):
+            found["validation_loss"] = self._trainer._ranks.from_first(model._mean_loss(*sample))
+            self._consider(found["validation_loss"])
+        if "accuracy" in self._plan.metrics:
+            found["accuracy"] = metrics.accuracy(model, batch)
+            found["validation_accuracy"] = metrics.accuracy(model, sample) if len(starts) else None
+        if "statistics" in self._plan.metrics:
+            part = max(len(batch[0]) // self._trainer.options.accumulation, 1)
+            found["weights"] = metrics.weight_statistics(trained)
+            found["gradients"] = metrics.gradient_statistics(
+                model, (batch[0][:part], batch[1][:part])
+            )
+        return found
+
+    def _consider(self, loss: float) -> None:
+        """Keeps a copy of the weights if they are the best so far."""
+        plan, trainer = self._plan, self._trainer
+        if plan.keep_best and loss < (math.inf if plan.best_loss is None else plan.best_loss):
+            trained = trainer._stepper().optimizer.parameters
+            trainer._best = (
+                trainer.steps_done,
+                {name: t.detach().copy() for name, t in trained.items()},
+            )
+            plan.best_loss = loss
+
+    def _whole_validation_loss(self) -> float | None:
+        length = self._batches.length
+        starts = self._held_out.window_starts(length)
+        total = count = 0.0
+        for first in range(0, len(starts), WINDOWS_AT_ONCE):
+            ids, targets = self._held_out.windows(starts[first : first + WINDOWS_AT_ONCE], length)
+            counted = int(np.count_nonzero(targets >= 0))
+            total, count = (
+                total + counted * self._trainer.model._mean_loss(ids, targets),
+                count + counted,
+            )
+        return total / count if count else None
+
+    def _finish(self) -> None:
+        """The checkpoint has the last weights, so that the run can be extended from it."""
+        trainer, history = self._trainer, self.history
+        self._plan.finished = True
+        self._save()
+        if trainer._best and trainer._best[0] != trainer.steps_done:
+            history.kept_step, weights = trainer._best
+            with no_grad():
+                for name, t in trainer._stepper().optimizer.parameters.items():
+                    t[...] = weights[name]
+        loss = self._whole_validation_loss()
+        if history.entries:
+            history.entries[-1] = dataclasses.replace(history.entries[-1], validation_loss=loss)
+        history.interrupted = False
+
+    def _save(self) -> None:
+        start = time.perf_counter()
+        if self._checkpoint is not None and self._trainer._ranks.rank == 0 and self.done:
+            self._trainer.save(self._checkpoint)
+        period = max(LEAST_SAVE_PERIOD, (time.perf_counter() - start) / SAVING_SHARE)
+        self._next_save = self._plan.elapsed + (
+            period if self._save_every is None else self._save_every
+        )
