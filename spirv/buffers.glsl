@@ -6,6 +6,9 @@
 //                               x_store8(i, vec4 low, vec4 high)
 //   IN_OUT(binding, x, TYPE)    both
 //
+// EARLY_INPUT is INPUT without `readonly`, for loads that should start long before they are needed.
+// Compilers move read-only loads past barriers and into branches, down to their use.
+//
 // `i` counts elements and is a multiple of the width. The raw bits are in x_words[] (uint),
 // x_pairs[] (uvec2) and x_quads[] (uvec4). i8 can only be loaded. Narrow types are always loaded as
 // whole words, because 16-bit loads off a 4-byte boundary are wrong on some drivers.
@@ -116,5 +119,6 @@ uvec4 to_words(uint type, vec4 v) { return type == NG_I32 ? uvec4(ivec4(v)) : fl
     }
 
 #define INPUT(slot, id, type) VIEWS(slot, readonly, id) LOADS(id, type)
+#define EARLY_INPUT(slot, id, type) VIEWS(slot, , id) LOADS(id, type)
 #define OUTPUT(slot, id, type) VIEWS(slot, writeonly, id) STORES(slot, id, type)
 #define IN_OUT(slot, id, type) VIEWS(slot, , id) LOADS(id, type) STORES(slot, id, type)

@@ -14,8 +14,8 @@
 const uint PIECE = 4u;
 #include "matmul_steps.glsl"
 
-layout(constant_id = 18) const uint OWN_M = 4u;
-layout(constant_id = 19) const uint OWN_N = 4u;
+layout(constant_id = 19) const uint OWN_M = 4u;
+layout(constant_id = 20) const uint OWN_N = 4u;
 const uint DOWN = TILE_M / OWN_M, ACROSS = TILE_N / OWN_N; // invocations
 const uint BLOCKS_M = OWN_M / 4u, BLOCKS_N = OWN_N / 4u;
 
@@ -57,15 +57,14 @@ void multiply() {
     }
 }
 
-void prepare_to_finish() {}
-
 void finish_block(uint i, uint j, float factor) {
     uvec2 at = tile.corner + own_corner() + 4u * uvec2(i * DOWN, j * ACROSS);
+    vec4 bias = load_bias(at.y);
     Addends addends[4];
     [[unroll]] for (uint row = 0u; row < 4u; row++)
         addends[row] = load_addends(tile.plane, at + uvec2(row, 0u));
     [[unroll]] for (uint row = 0u; row < 4u; row++)
-        finish(tile.plane, at + uvec2(row, 0u), factor * sums[4u * i + row][j], addends[row]);
+        finish(tile.plane, at + uvec2(row, 0u), factor * sums[4u * i + row][j], bias, addends[row]);
 }
 
 void main() {
@@ -73,7 +72,7 @@ void main() {
     float factor = product_factor();
     [[unroll]] for (uint i = 0u; i < OWN_M; i++)
         [[unroll]] for (uint j = 0u; j < BLOCKS_N; j++) sums[i][j] = vec4(0.0);
-    multiply_all();
+    multiply_steps(false);
     [[unroll]] for (uint i = 0u; i < BLOCKS_M; i++)
         [[unroll]] for (uint j = 0u; j < BLOCKS_N; j++) finish_block(i, j, factor);
 }

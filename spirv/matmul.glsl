@@ -32,12 +32,10 @@ layout(push_constant, std430) uniform Arguments {
 
 INPUT(2, bias, NG_F32)
 INPUT(3, scale, NG_F32)
-// `residual` may be `out`, so it is not declared read-only. Compilers also move read-only loads
-// down to their use, where nothing hides the wait.
-VIEWS(4, , residual) LOADS(residual, RESIDUAL_TYPE)
+EARLY_INPUT(4, residual, RESIDUAL_TYPE) // which may also be `out`
 OUTPUT(5, pre, PRE_TYPE)
 OUTPUT(6, result, OUT_TYPE)
-INPUT(7, saved_pre, PRE_TYPE) // apart from binding 5, or validation would take it to be written
+EARLY_INPUT(7, saved_pre, PRE_TYPE) // apart from binding 5, which validation takes to be written
 
 uint workgroup_index() { return gl_WorkGroupID.y * NG_GRID_FOLD + gl_WorkGroupID.x; }
 
@@ -56,30 +54,31 @@ uint result_index(uint plane, uvec2 at) { return (plane * args.size.x + at.x) * 
 // The epilogue is in two parts, so that a kernel can start its loads long before it needs them.
 // They stay bits until then.
 struct Addends {
-    vec4 bias;
     uvec4 pre, residual;
 };
 
-#define LOAD_BITS(id, type, index, steps)                                                          \
-    (!OUT_ALIGNED      ? floatBitsToUint(vec4(id##_load(index), id##_load(index + steps.y),        \
-                                              id##_load(index + steps.z),                          \
-                                              id##_load(index + steps.w)))                         \
-     : IS_16_BIT(type) ? id##_pairs[index / 4u].xyxy                                               \
-                       : id##_quads[index / 4u])
+// Elements i to i + 3, as far as `last`.
+#define LOAD_BITS(id, type, i, last)                                                               \
+    (!OUT_ALIGNED ? floatBitsToUint(vec4(id##_load(min(i, last)), id##_load(min(i + 1u, last)),    \
+                                         id##_load(min(i + 2u, last)),                             \
+                                         id##_load(min(i + 3u, last))))                            \
+     : IS_16_BIT(type) ? id##_pairs[min(i, last) / 4u].xyxy                                        \
+                       : id##_quads[min(i, last) / 4u])
 
 vec4 from_bits(uint type, uvec4 bits) {
     return OUT_ALIGNED && IS_16_BIT(type) ? unpack4(type, bits.xy) : uintBitsToFloat(bits);
 }
 
-// `at` is a row and a multiple of 4, and may lie outside the result.
+// Here and below, a column is a multiple of 4, and a place may lie outside the result.
+vec4 load_bias(uint column) {
+    return HAS_BIAS ? bias_load4(min(column, (args.size.y - 1u) & ~3u)) : vec4(0.0);
+}
+
 Addends load_addends(uint plane, uvec2 at) {
-    at = min(at, uvec2(args.size.x - 1u, (args.size.y - 1u) & ~3u));
-    uint index = result_index(plane, at);
-    uvec4 steps = min(uvec4(0, 1, 2, 3), args.size.y - 1u - at.y);
-    Addends addends = Addends(vec4(0.0), uvec4(0u), uvec4(0u));
-    if (HAS_BIAS) addends.bias = bias_load4(at.y);
-    if (SLOPE) addends.pre = LOAD_BITS(saved_pre, PRE_TYPE, index, steps);
-    if (HAS_RESIDUAL) addends.residual = LOAD_BITS(residual, RESIDUAL_TYPE, index, steps);
+    uint index = result_index(plane, at), last = result_index(plane, args.size - 1u);
+    Addends addends = Addends(uvec4(0u), uvec4(0u));
+    if (SLOPE) addends.pre = LOAD_BITS(saved_pre, PRE_TYPE, index, last);
+    if (HAS_RESIDUAL) addends.residual = LOAD_BITS(residual, RESIDUAL_TYPE, index, last);
     return addends;
 }
 
@@ -101,8 +100,8 @@ uvec2 quick_bf16(vec4 v) {
     if (IS_16_BIT(type) && type == NG_BF16) id##_pairs[index / 4u] = quick_bf16(v);                \
     else id##_store4(index, v)
 
-void finish(uint plane, uvec2 at, vec4 product, Addends addends) {
-    vec4 u = HAS_BIAS ? product + addends.bias : product;
+void finish(uint plane, uvec2 at, vec4 product, vec4 bias, Addends addends) {
+    vec4 u = HAS_BIAS ? product + bias : product;
     vec4 value = SLOPE ? u * slope_at(from_bits(PRE_TYPE, addends.pre)) : activate(ACTIVATION, u);
     if (HAS_RESIDUAL) value += from_bits(RESIDUAL_TYPE, addends.residual);
 

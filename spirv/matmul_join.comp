@@ -19,6 +19,7 @@ void main() {
     if (batch >= batches) return;
     uvec2 at = uvec2(row, column);
     float factor = product_factor();
+    vec4 bias = load_bias(column);
     Addends addends = load_addends(batch, at);
 
     vec4 sum = vec4(0.0);
@@ -29,5 +30,5 @@ void main() {
         [[unroll]] for (uint i = 0u; i < AT_ONCE; i++)
             sum += first + i < args.splits ? parts[i] : vec4(0.0);
     }
-    finish(batch, at, factor * sum, addends);
+    finish(batch, at, factor * sum, bias, addends);
 }

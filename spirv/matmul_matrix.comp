@@ -20,12 +20,12 @@
 const uint PIECE = 8u;
 #include "matmul_steps.glsl"
 
-layout(constant_id = 18) const uint OWN_M = 32u;
-layout(constant_id = 19) const uint OWN_N = 32u;
-layout(constant_id = 20) const uint SHARED_QUADS = 1024u;
-layout(constant_id = 21) const uint MATRIX_M = 16u;
-layout(constant_id = 22) const uint MATRIX_N = 16u;
-layout(constant_id = 23) const uint MATRIX_K = 16u;
+layout(constant_id = 19) const uint OWN_M = 32u;
+layout(constant_id = 20) const uint OWN_N = 32u;
+layout(constant_id = 21) const uint SHARED_QUADS = 1024u;
+layout(constant_id = 22) const uint MATRIX_M = 16u;
+layout(constant_id = 23) const uint MATRIX_N = 16u;
+layout(constant_id = 24) const uint MATRIX_K = 16u;
 const uint DOWN = OWN_M / MATRIX_M, ACROSS = OWN_N / MATRIX_N; // matrices of a subgroup
 const uint LANES = THREADS / (TILE_M / OWN_M * (TILE_N / OWN_N));
 
@@ -60,34 +60,37 @@ uint matrix_at(uint side, uint outer, uint k) {
            quads_to(side, along_k(side) ? at : at.yx);
 }
 
-void multiply() {
-    [[unroll]] for (uint k = 0u; k < TILE_K; k += MATRIX_K) {
-        MatrixB b[ACROSS];
-        [[unroll]] for (uint j = 0u; j < ACROSS; j++) {
-            uint at = matrix_at(B, j * MATRIX_N, k);
-            if (B_ALONG_K) coopMatLoad(b[j], quads, at, pitch_of(B), BY_COLUMNS);
-            else coopMatLoad(b[j], quads, at, pitch_of(B), BY_ROWS);
-        }
-        [[unroll]] for (uint i = 0u; i < DOWN; i++) {
-            MatrixA a;
-            uint at = matrix_at(A, i * MATRIX_M, k);
-            if (A_ALONG_K) coopMatLoad(a, quads, at, pitch_of(A), BY_ROWS);
-            else coopMatLoad(a, quads, at, pitch_of(A), BY_COLUMNS);
-            [[unroll]] for (uint j = 0u; j < ACROSS; j++)
-                sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
-        }
+void multiply_slice(uint k) {
+    MatrixB b[ACROSS];
+    [[unroll]] for (uint j = 0u; j < ACROSS; j++) {
+        uint at = matrix_at(B, j * MATRIX_N, k);
+        if (B_ALONG_K) coopMatLoad(b[j], quads, at, pitch_of(B), BY_COLUMNS);
+        else coopMatLoad(b[j], quads, at, pitch_of(B), BY_ROWS);
+    }
+    [[unroll]] for (uint i = 0u; i < DOWN; i++) {
+        MatrixA a;
+        uint at = matrix_at(A, i * MATRIX_M, k);
+        if (A_ALONG_K) coopMatLoad(a, quads, at, pitch_of(A), BY_ROWS);
+        else coopMatLoad(a, quads, at, pitch_of(A), BY_COLUMNS);
+        [[unroll]] for (uint j = 0u; j < ACROSS; j++)
+            sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
     }
 }
 
+void multiply() {
+    [[unroll]] for (uint k = 0u; k < TILE_K; k += MATRIX_K) multiply_slice(k);
+}
+
+// An invocation finishes one quad of a strip on each turn, always in the same columns.
 const uint STRIP_WIDTH = OWN_N / 4u, STRIP_PITCH = STRIP_WIDTH + 2u; // in quads
 const uint TURNS = MATRIX_M * STRIP_WIDTH / LANES;
 
-// The row and quad of a strip that this invocation finishes on its given turn.
+uint strip_start() { return gl_SubgroupID * MATRIX_M * STRIP_PITCH; }
+
+// Its row and quad.
 uvec2 strip_place(uint turn) {
     uint lane = gl_SubgroupInvocationID;
-    if (LANES % STRIP_WIDTH == 0u)
-        return uvec2(turn * (LANES / STRIP_WIDTH) + lane / STRIP_WIDTH, lane % STRIP_WIDTH);
-    return uvec2((turn * LANES + lane) / STRIP_WIDTH, (turn * LANES + lane) % STRIP_WIDTH);
+    return uvec2(turn * (LANES / STRIP_WIDTH) + lane / STRIP_WIDTH, lane % STRIP_WIDTH);
 }
 
 uvec2 result_place(uint strip, uint turn) {
@@ -100,33 +103,33 @@ void subgroup_shared_barrier() {
                    gl_SemanticsAcquireRelease);
 }
 
-// Loads for the epilogue run this many strips ahead of it.
-const uint AHEAD = DOWN > 1u ? 2u : 1u;
-Addends addends[AHEAD][TURNS];
+Addends coming[TURNS]; // of the next strip
 
-void load_strip(uint i) {
+void load_strip(uint strip) {
     [[unroll]] for (uint turn = 0u; turn < TURNS; turn++)
-        addends[i % AHEAD][turn] = load_addends(tile.plane, result_place(i, turn));
+        coming[turn] = load_addends(tile.plane, result_place(strip, turn));
 }
 
-void prepare_to_finish() {
-    [[unroll]] for (uint i = 0u; i < AHEAD; i++) load_strip(i);
-}
-
-void finish_strip(uint i, float factor) {
-    uint first = gl_SubgroupID * MATRIX_M * STRIP_PITCH;
-    [[unroll]] for (uint j = 0u; j < ACROSS; j++)
-        coopMatStore(sums[i][j], quads, first + j * MATRIX_N / 4u, STRIP_PITCH, BY_ROWS);
-    subgroup_shared_barrier();
-    vec4 products[TURNS];
-    [[unroll]] for (uint turn = 0u; turn < TURNS; turn++) {
-        uvec2 at = strip_place(turn);
-        products[turn] = uintBitsToFloat(quads[first + at.x * STRIP_PITCH + at.y]);
+void finish_strip(uint strip, float factor, vec4 bias) {
+    // Registers cannot be indexed at run time.
+    [[unroll]] for (uint i = 0u; i < DOWN; i++) {
+        if (i != strip) continue;
+        [[unroll]] for (uint j = 0u; j < ACROSS; j++)
+            coopMatStore(sums[i][j], quads, strip_start() + j * MATRIX_N / 4u, STRIP_PITCH,
+                         BY_ROWS);
     }
     subgroup_shared_barrier();
+    vec4 products[TURNS];
+    Addends addends[TURNS];
+    [[unroll]] for (uint turn = 0u; turn < TURNS; turn++) {
+        uvec2 at = strip_place(turn);
+        products[turn] = uintBitsToFloat(quads[strip_start() + at.x * STRIP_PITCH + at.y]);
+        addends[turn] = coming[turn];
+    }
+    if (DOWN > 1u) load_strip(min(strip + 1u, DOWN - 1u));
+    subgroup_shared_barrier();
     [[unroll]] for (uint turn = 0u; turn < TURNS; turn++)
-        finish(tile.plane, result_place(i, turn), factor * products[turn], addends[i % AHEAD][turn]);
-    if (i + AHEAD < DOWN) load_strip(i + AHEAD);
+        finish(tile.plane, result_place(strip, turn), factor * products[turn], bias, addends[turn]);
 }
 
 void main() {
@@ -134,6 +137,17 @@ void main() {
     float factor = product_factor();
     [[unroll]] for (uint i = 0u; i < DOWN; i++)
         [[unroll]] for (uint j = 0u; j < ACROSS; j++) sums[i][j] = Sums(0.0);
-    multiply_all();
-    [[unroll]] for (uint i = 0u; i < DOWN; i++) finish_strip(i, factor);
+    multiply_steps(true);
+    // The last step hides the wait for the epilogue's first loads.
+    vec4 bias = load_bias(result_place(0u, 0u).y);
+    load_strip(0u);
+    barrier();
+    multiply();
+    barrier();
+
+    // A true loop: between other kernels, fetching four copies of its code takes several
+    // microseconds. Its count is the same for all subgroups, which lavapipe's barriers need.
+    uint strips = min(ceil_div(args.size.x - tile.corner.x, MATRIX_M), DOWN);
+    [[dont_unroll]] for (uint strip = 0u; strip < strips; strip++)
+        finish_strip(strip, factor, bias);
 }

@@ -1,22 +1,21 @@
 // The loop over k. Each step's parts of A and B travel in pieces of PIECE neighbouring elements,
 // from memory to registers to shared memory, ahead of the step that multiplies them.
 //
-// The kernel defines PIECE before including this, and the three functions declared here after.
+// The kernel defines PIECE before including this, and the two functions declared here after.
 
 layout(constant_id = 17) const bool IN_ALIGNED = true; // stored rows start on multiples of PIECE
-layout(constant_id = 30) const uint MODE = 0u;
+layout(constant_id = 18) const bool RAGGED = true;     // k is no multiple of TILE_K
 
-VIEWS(0, readonly, a)
-VIEWS(1, readonly, b)
+EARLY_INPUT(0, a, A_TYPE)
+EARLY_INPUT(1, b, B_TYPE)
 
 // `at` is the piece's stored row and first column within the step's part of that side.
 void stash_piece(uint side, uvec2 at, uvec4 bits);
 void multiply();
-void prepare_to_finish(); // starts the epilogue's loads
 
-const uint THREADS = gl_WorkGroupSize.x;
-const uint A_PIECES = (TILE_M * TILE_K / PIECE + THREADS - 1u) / THREADS; // per invocation
-const uint PIECES = A_PIECES + (TILE_N * TILE_K / PIECE + THREADS - 1u) / THREADS;
+const uint THREADS = gl_WorkGroupSize.x; // divides each side's pieces, and fills whole rows of them
+const uint A_PIECES = TILE_M * TILE_K / PIECE / THREADS; // per invocation
+const uint PIECES = A_PIECES + TILE_N * TILE_K / PIECE / THREADS;
 
 uint side_of(uint piece) { return piece < A_PIECES ? A : B; }
 uint type_of(uint side) { return side == A ? A_TYPE : B_TYPE; }
@@ -24,22 +23,18 @@ bool along_k(uint side) { return side == A ? A_ALONG_K : B_ALONG_K; }
 uint extent_of(uint side) { return side == A ? TILE_M : TILE_N; }
 uint stored_rows(uint side) { return along_k(side) ? extent_of(side) : TILE_K; }
 uint stored_columns(uint side) { return along_k(side) ? TILE_K : extent_of(side); }
-bool evenly_shared(uint side) { return extent_of(side) * TILE_K / PIECE % THREADS == 0u; }
 
 uvec2 place_of(uint piece) {
     uint side = side_of(piece), per_row = stored_columns(side) / PIECE;
     uint thread = gl_LocalInvocationID.x, turn = side == A ? piece : piece - A_PIECES;
-    if (THREADS % per_row != 0u) {
-        uint index = turn * THREADS + thread;
-        return uvec2(index / per_row, index % per_row * PIECE);
-    }
     uint row = thread / per_row;
     // Padded rows of four 16-byte pieces share no bank with the row four further down.
     if (PIECE == 8u && per_row == 4u) row = (row & ~7u) | ((row & 1u) << 2) | ((row & 7u) >> 1);
     return uvec2(turn * (THREADS / per_row) + row, thread % per_row * PIECE);
 }
 
-uint starts[PIECES]; // where each piece would be at k = 0: in pieces if IN_ALIGNED, else elements
+const uint UNIT = IN_ALIGNED ? PIECE : 1u; // of the indices of loads, in elements
+uint starts[PIECES];                       // each piece's index at k = 0
 uvec4 fetched[PIECES];
 
 // A piece beyond m or n repeats the last one. It only reaches sums that are never stored.
@@ -47,17 +42,17 @@ void find_starts() {
     [[unroll]] for (uint piece = 0u; piece < PIECES; piece++) {
         uint side = side_of(piece), limit = args.size[side] - 1u;
         uvec2 at = place_of(piece);
-        if (!evenly_shared(side)) at.x = min(at.x, stored_rows(side) - 1u);
         if (along_k(side)) at.x = min(tile.corner[side] + at.x, limit);
         else at.y = min(tile.corner[side] + at.y, limit & ~(PIECE - 1u));
-        uint start = tile.batch * args.batch_stride[side] + at.x * args.ld[side] + at.y;
-        starts[piece] = IN_ALIGNED ? start / PIECE : start;
+        uint in_first_row = tile.batch * args.batch_stride[side] + at.y;
+        starts[piece] = at.x * (args.ld[side] / UNIT) + in_first_row / UNIT;
     }
 }
 
 uvec4 load_piece(uint side, uint index) {
     bool narrow = IS_16_BIT(type_of(side));
-    if (IN_ALIGNED && narrow && PIECE == 4u) return (side == A ? a_pairs[index] : b_pairs[index]).xyxy;
+    if (IN_ALIGNED && narrow && PIECE == 4u)
+        return (side == A ? a_pairs[index] : b_pairs[index]).xyxy;
     if (IN_ALIGNED) return side == A ? a_quads[index] : b_quads[index];
     uvec4 bits = uvec4(0u);
     [[unroll]] for (uint j = 0u; j < PIECE; j++) {
@@ -69,23 +64,16 @@ uvec4 load_piece(uint side, uint index) {
     return bits;
 }
 
-uint index_at(uint piece, uint k) {
-    uint side = side_of(piece), offset = along_k(side) ? k : k * args.ld[side];
-    return starts[piece] + (IN_ALIGNED ? offset / PIECE : offset);
-}
-
 void fetch(uint k) {
-    [[unroll]] for (uint piece = 0u; piece < PIECES; piece++)
-        fetched[piece] = load_piece(side_of(piece), index_at(piece, k));
+    [[unroll]] for (uint piece = 0u; piece < PIECES; piece++) {
+        uint side = side_of(piece);
+        uint index = starts[piece] + (along_k(side) ? k : k * args.ld[side]) / UNIT;
+        fetched[piece] = load_piece(side, RAGGED ? min(index, args.last[side] / UNIT) : index);
+    }
 }
 
-// The same for a step that may pass k_end, where memory can hold anything.
-void fetch_ragged(uint k) {
-    [[unroll]] for (uint piece = 0u; piece < PIECES; piece++) {
-        uint side = side_of(piece), last = IN_ALIGNED ? args.last[side] / PIECE : args.last[side];
-        fetched[piece] = load_piece(side, min(index_at(piece, k), last));
-    }
-    if (k + TILE_K == tile.k_end) return;
+// Zeroes what the step at k has fetched beyond k_end, where memory can hold anything.
+void trim(uint k) {
     [[unroll]] for (uint piece = 0u; piece < PIECES; piece++) {
         uint side = side_of(piece);
         uvec2 at = place_of(piece);
@@ -98,42 +86,24 @@ void fetch_ragged(uint k) {
 }
 
 void stash() {
-    [[unroll]] for (uint piece = 0u; piece < PIECES; piece++) {
-        uint side = side_of(piece);
-        uvec2 at = place_of(piece);
-        if (evenly_shared(side) || at.x < stored_rows(side))
-            stash_piece(side, at, fetched[piece]);
-    }
+    [[unroll]] for (uint piece = 0u; piece < PIECES; piece++)
+        stash_piece(side_of(piece), place_of(piece), fetched[piece]);
 }
 
-// The last step goes first, so that the loop itself needs no test of bounds.
-void multiply_all() {
+// The step that may be ragged goes first, so that the loop needs no test of bounds. Its fetch has
+// no condition either, which would cost a copy of every register. With `but_last`, the last step is
+// left in shared memory, before its barrier, for the kernel to multiply.
+void multiply_steps(bool but_last) {
     uint k = tile.k_begin, last_k = k + (tile.k_end - k - 1u) / TILE_K * TILE_K;
     find_starts();
-    fetch_ragged(last_k);
-    if (MODE == 2u) {
-        do {
-            stash();
-            if (k < last_k) fetch(k);
-            barrier();
-            multiply();
-            barrier();
-            k += TILE_K;
-        } while (k <= last_k);
-        prepare_to_finish();
-        return;
-    }
-    [[dont_unroll]] for (; k < last_k; k += TILE_K) {
+    fetch(last_k);
+    if (RAGGED) trim(last_k);
+    [[dont_unroll]] for (; but_last ? k < last_k : k <= last_k; k += TILE_K) {
         stash();
-        if (MODE == 4u) fetch(k);
+        fetch(k);
         barrier();
-        if (MODE != 4u) fetch(k);
         multiply();
         barrier();
     }
-    stash();
-    prepare_to_finish();
-    barrier();
-    multiply();
-    barrier();
+    if (but_last) stash();
 }

@@ -33,8 +33,6 @@ layout(push_constant, std430) uniform Arguments {
     float epsilon;
 } args;
 
-// Not declared read-only, because compilers move such loads past barriers, down to their use.
-#define EARLY_INPUT(slot, id, type) VIEWS(slot, , id) LOADS(id, type)
 EARLY_INPUT(0, x, NG_F32)
 EARLY_INPUT(1, w, W_TYPE)
 EARLY_INPUT(2, scales, NG_F32)
@@ -90,7 +88,8 @@ void load_turn(uint turn, uint wanted) {
     uint i = min(wanted, (args.k - 1u) & ~3u), groups = ceil_div(args.k, NG_QUANT_GROUP);
     [[unroll]] for (uint j = 0u; j < W_ROWS; j++) {
         w_bits[turn][j] = load_weights(w_row(j) * args.k, i);
-        w_scales[turn][j] = IS_8_BIT(W_TYPE) ? scales_load(w_row(j) * groups + i / NG_QUANT_GROUP) : 1.0;
+        w_scales[turn][j] =
+            IS_8_BIT(W_TYPE) ? scales_load(w_row(j) * groups + i / NG_QUANT_GROUP) : 1.0;
     }
     [[unroll]] for (uint row = 0u; row < ROWS; row++) xs[turn][row] = LOAD_FOUR(x, x_start(row), i);
     gains[turn] = HAS_GAIN ? LOAD_FOUR(gain, 0u, i) : vec4(1.0);
@@ -120,7 +119,8 @@ void accumulate(uint turn, uint first) {
         vec4 c = CENTER ? xs[turn][row] - pivots[row] : xs[turn][row];
         if (CENTER) add_dot(sums[TOTALS + row], c, exists);
         if (NORMALIZE) add_dot(sums[SQUARES + row], c, c * exists);
-        [[unroll]] for (uint j = 0u; j < W_ROWS; j++) add_dot(sums[row * W_ROWS + j], c * gain, w[j]);
+        [[unroll]] for (uint j = 0u; j < W_ROWS; j++)
+            add_dot(sums[row * W_ROWS + j], c * gain, w[j]);
     }
 }
 

@@ -26,6 +26,7 @@ enum {
     TILE_N,
     TILE_K,
     IN_ALIGNED,
+    RAGGED,
     OWN_M,
     OWN_N,
     SHARED_QUADS,
@@ -44,7 +45,7 @@ typedef struct {
     uint32_t size[2], ld[2], batch_stride[2], last[2];
     uint32_t k, ldc, splits, split_k, has_scale;
     float alpha;
-    radix radices[4];
+    radix radices[4]; /* a tile's row in its band, column, band and batch; see also matmul_join */
 } arguments;
 
 typedef struct {
@@ -60,13 +61,15 @@ static const tile PLAIN_TILES[] = {
     {32, 32, 32, 4, 4, 0.65f},
 };
 
-/* The larger the tile, the less it reads for each product, and the cache's bandwidth is the limit.
- * Tiles larger still, or a second step in shared memory, leave room for too few workgroups. */
+/* A larger tile reads less for each product. Larger ones still, or a second step in shared memory,
+ * leave room for too few workgroups. VK_NV_cooperative_matrix2 is slower at every size. */
 static const tile MATRIX_TILES[] = {
-    {128, 128, 64, 64, 64, 1.0f}, {128, 128, 32, 64, 64, 0.85f}, /* for devices with 32 KiB of
-                                                                    shared memory */
-    {128, 64, 64, 32, 64, 0.7f},  {64, 64, 64, 32, 32, 0.55f},   {32, 32, 128, 16, 16, 0.24f},
-    {32, 32, 64, 16, 16, 0.2f}, /* for those with 16 KiB */
+    {128, 128, 64, 64, 64, 1.0f},  /* needs 36 KiB of shared memory */
+    {128, 128, 32, 64, 64, 0.85f}, /* 20 KiB */
+    {128, 64, 64, 32, 64, 0.7f},   /* 27 KiB */
+    {64, 64, 64, 32, 32, 0.55f},   /* 18 KiB */
+    {32, 32, 128, 16, 16, 0.24f},  /* 20 KiB */
+    {32, 32, 64, 16, 16, 0.2f},    /* 10 KiB */
 };
 
 typedef struct {
@@ -96,11 +99,18 @@ static uint32_t shared_bytes_of(const ng_matmul_params *p, const method *how) {
     return (uint32_t)NG_MAX(step, strips);
 }
 
-static bool fits(const ng_vk_caps *caps, const ng_matmul_params *p, const method *how) {
+/* Whether the tile is made of whole matrices, and its invocations all get the same work. */
+static bool divides_evenly(const ng_vk_caps *caps, const method *how) {
     const ng_vk_matrix_shape *matrix = how->matrix;
     const tile *t = &how->tile;
-    if (matrix && (t->own_m % matrix->m || t->own_n % matrix->n || t->k % matrix->k)) return false;
-    return threads_of(caps, how) <= caps->max_invocations &&
+    return t->own_m % matrix->m == 0 && t->own_n % matrix->n == 0 && t->k % matrix->k == 0 &&
+           NG_MIN(t->m, t->n) * t->k % (8 * threads_of(caps, how)) == 0 &&
+           matrix->m * t->own_n % (4 * caps->subgroup_size) == 0;
+}
+
+static bool fits(const ng_vk_caps *caps, const ng_matmul_params *p, const method *how) {
+    return (!how->matrix || divides_evenly(caps, how)) &&
+           threads_of(caps, how) <= caps->max_invocations &&
            shared_bytes_of(p, how) <= caps->shared_bytes;
 }
 
@@ -153,6 +163,8 @@ static method choose(const ng_vk_caps *caps, const ng_node *node) {
         }
         if (best.splits) return best;
     }
+    best = (method){.tile = PLAIN_TILES[0], .splits = 1};
+    best.split_k = ng_round_up(p->k, best.tile.k);
     for (int i = 0; i < NG_COUNT(PLAIN_TILES); i++)
         consider(caps, p, (method){.tile = PLAIN_TILES[i]}, &best);
     return best;
@@ -199,21 +211,20 @@ static arguments arguments_of(const ng_node *node, const method *how) {
 /* A dispatch that has the node's epilogue and nothing else yet. */
 static ng_vk_dispatch epilogue_of(const ng_node *node) {
     const ng_operand *operands = node->operands;
-    const ng_operand *pre = &operands[NG_MATMUL_PRE], *residual = &operands[NG_MATMUL_RESIDUAL];
-    ng_vk_dispatch dispatch = {.constants = {
-                                   [OUT_TYPE] = operands[NG_MATMUL_OUT].dtype,
-                                   [PRE_TYPE] = ng_vk_type(*pre),
-                                   [RESIDUAL_TYPE] = ng_vk_type(*residual),
-                                   [ACTIVATION] = node->matmul.activation,
-                                   [HAS_BIAS] = operands[NG_MATMUL_BIAS].buffer != NULL,
-                                   [HAS_RESIDUAL] = residual->buffer != NULL,
-                                   [HAS_PRE] = pre->buffer != NULL,
-                                   [SLOPE] = node->matmul.slope,
-                                   [OUT_ALIGNED] = node->matmul.ldc % 4 == 0,
-                               }};
+    ng_vk_dispatch dispatch = {
+        .constants[OUT_TYPE] = operands[NG_MATMUL_OUT].dtype,
+        .constants[PRE_TYPE] = ng_vk_type(operands[NG_MATMUL_PRE]),
+        .constants[RESIDUAL_TYPE] = ng_vk_type(operands[NG_MATMUL_RESIDUAL]),
+        .constants[ACTIVATION] = node->matmul.activation,
+        .constants[HAS_BIAS] = ng_vk_present(operands[NG_MATMUL_BIAS]),
+        .constants[HAS_RESIDUAL] = ng_vk_present(operands[NG_MATMUL_RESIDUAL]),
+        .constants[HAS_PRE] = ng_vk_present(operands[NG_MATMUL_PRE]),
+        .constants[SLOPE] = node->matmul.slope,
+        .constants[OUT_ALIGNED] = node->matmul.ldc % 4 == 0,
+    };
     for (int i = NG_MATMUL_BIAS; i <= NG_MATMUL_OUT; i++) dispatch.bindings[i] = operands[i];
     if (node->matmul.slope) {
-        dispatch.bindings[NG_MATMUL_OUT + 1] = *pre;
+        dispatch.bindings[NG_MATMUL_OUT + 1] = operands[NG_MATMUL_PRE];
         dispatch.bindings[NG_MATMUL_PRE] = (ng_operand){0};
     }
     return dispatch;
@@ -242,6 +253,7 @@ static bool emit_product(ng_vk_lowering *lowering, const method *how, ng_vk_disp
     constants[TILE_K] = how->tile.k;
     constants[IN_ALIGNED] =
         (p->lda | p->ldb | p->batch_a | p->batch_b) % (how->matrix ? 8 : 4) == 0;
+    constants[RAGGED] = p->k % how->tile.k != 0;
     constants[OWN_M] = how->tile.own_m;
     constants[OWN_N] = how->tile.own_n;
     dispatch.shader = all_f32(&dispatch) ? "matmul" : "matmul_half";
