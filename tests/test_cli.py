@@ -133,7 +133,7 @@ def test_devices_info_and_export(run, tmp_path):
         ("train text.txt -o no/m.zip", "no/m.zip: No such file"),
         ("train text.txt -o .", "Is a directory"),
         ("train text.txt --device tpu", "'tpu'"),
-        ("train text.txt --steps 0", "steps must be at least 1"),
+        ("train text.txt --steps 0", "steps must be from 1"),
         ("generate missing.zip", "missing.zip"),
         ("generate text.txt", "text.txt"),
         ("generate small.zip --temperature -1", "temperature"),

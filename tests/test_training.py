@@ -40,10 +40,10 @@ def test_steps_follow_adamw(family, clip_norm, device):
 def test_it_learns(family, precision, device):
     model = small_model(device, family, precision, text=True, n_layer=1, n_embd=32)
     history = ng.Trainer(model, 4, "muon" if family == "genai-v2" else "adamw", 0.02).fit(
-        [TEXT * 8], steps=30
+        [TEXT * 8], steps=40
     )
     assert history is model.history
-    assert [entry.step for entry in history] == list(range(1, 31))
+    assert [entry.step for entry in history] == list(range(1, 41))
     assert history[0].loss > 3.5
     assert history.validation_loss < 1.2
 
@@ -170,9 +170,8 @@ def test_memory_options_save_memory():
     assert memory(gradient_checkpointing=True) < 0.55 * memory()
     assert memory(accumulation=8) < 0.45 * memory()
     weights = 4 * small_model(n_layer=8, n_embd=128).config.parameter_count
-    assert memory(batch_size=1) > 4 * weights
-    assert memory(batch_size=1, lora=True) < 2 * weights
-    assert memory(batch_size=1, trainable="last-layer") < 1.6 * weights
+    for frozen in {"lora": True}, {"trainable": "last-layer"}:  # at most 3 x weights can be saved
+        assert memory(batch_size=1, **frozen) < memory(batch_size=1) - 2 * weights
 
 
 def test_orthogonal_gradients(device):

@@ -119,7 +119,7 @@ def run_finetune(args: argparse.Namespace) -> None:
 
 
 def _checkpoint_of(output: Path) -> Path:
-    return output.with_name(f"{output.stem}.checkpoint.zip")
+    return output.parent / f"{output.stem}.checkpoint.zip"
 
 
 def _default_output(resume: bool) -> Path:

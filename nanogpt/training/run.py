@@ -110,7 +110,7 @@ class Run:
         self._busy += self._count_time(start)
 
         def passed(marks: int) -> bool:
-            return int(self.progress * marks) > int(before * marks)
+            return int(self.progress * marks + 1e-9) > int(before * marks + 1e-9)
 
         entry = None
         if passed(LOGS) or self.done == 1 or self.done % MOST_STEPS_UNLOGGED == 0:
