@@ -83,7 +83,7 @@ uint lse_index(uint token, uint head) { return (sequence() * p.heads + head) * p
 
 shared vec4 team_partials[SHUFFLES ? 1 : THREADS];
 
-// Every invocation of the workgroup must make the call, and each gets its team's result.
+// Each lane gets its team's result. Without SHUFFLES the whole workgroup must make the call.
 vec4 team_reduce(bool largest, vec4 value) {
 #ifdef HALF
     if (SHUFFLES) {

@@ -72,6 +72,7 @@ void merge_teams(uint index) {
         team_results[team() * PITCH + piece_dim(c) / 4] = sums[c];
     if (lane() == 0) team_results[team() * PITCH + ROW_PIECES] = vec4(maximum, total, 0.0, 0.0);
     barrier();
+    if (SHUFFLES && team() >= ROW_PIECES) return;
 
     float reference = NO_MAXIMUM, decays[TEAMS / LANES], denominator = 0.0;
     [[unroll]] for (uint i = 0; i < TEAMS / LANES; i++)
@@ -100,10 +101,10 @@ void merge_teams(uint index) {
 void main() {
     uint split = gl_WorkGroupID.x, head = gl_WorkGroupID.y, kv_head = head / p.group;
     uint position = positions[sequence()];
-    vec4 query[PIECES], key[PIECES], rotation[PIECES];
+    vec4 query[PIECES], key[PIECES], value[PIECES], rotation[PIECES];
     qkv_load_row(qkv_row(0, head), query);
     qkv_load_row(qkv_row(0, p.heads + kv_head), key);
-    qkv_load_row(qkv_row(0, p.heads + p.kv_heads + kv_head), sums);
+    qkv_load_row(qkv_row(0, p.heads + p.kv_heads + kv_head), value);
     uint past = min(position, p.window - 1), slot = position % p.capacity;
     fetch(split, past, slot, kv_head);
 
@@ -117,13 +118,7 @@ void main() {
     float score = team_sum(partial_dot(query, key));
     maximum = has_new ? score : NO_MAXIMUM;
     total = has_new ? 1.0 : 0.0;
-
-    // Different subgroups round the key and the value, while the cached rows are on their way.
-    if (split == 0 && head == kv_head * p.group) {
-        if (team() == TEAMS / 2) keys_store_row(strided_row(p.keys, slot, kv_head), key);
-        if (team() == TEAMS - 1) values_store_row(strided_row(p.values, slot, kv_head), sums);
-    }
-    scale_row(sums, total);
+    [[unroll]] for (uint c = 0; c < PIECES; c++) sums[c] = value[c] * total;
 
     for (uint pass = split;; fetch(pass, past, slot, kv_head)) {
         attend(query, pass, past);
@@ -131,4 +126,10 @@ void main() {
         if (pass * DEPTH * TEAMS >= past) break;
     }
     merge_teams(lse_index(0, head) * p.splits + split);
+
+    // These teams are the likeliest to have had no share in the merge.
+    if (split == 0 && head == kv_head * p.group) {
+        if (team() == TEAMS / 2) keys_store_row(strided_row(p.keys, slot, kv_head), key);
+        if (team() == TEAMS - 1) values_store_row(strided_row(p.values, slot, kv_head), value);
+    }
 }

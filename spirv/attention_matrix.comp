@@ -16,38 +16,37 @@ const float HEADROOM = 8.0;
 // Normed rows keep scaled scores within sqrt(HEAD) of 0. Up to 8, even f16 needs no reference.
 const bool BOUNDED = QK_NORM && !CACHED && HEAD <= 64;
 
-const uint MAXIMA_PITCH = N + 4;
-shared float maxima_tile[SUBGROUPS * M * MAXIMA_PITCH];
+shared float maxima_tile[ROWS * N];
 
-// Each element of the last two holds its row's number.
+// A row's reference and total are repeated along it.
 Sums sums[DIM_SUMS], references, totals;
 
 // Gives each element the largest of its row.
 Sums row_maxima(Sums x) {
-    uint start = gl_SubgroupID * M * MAXIMA_PITCH;
+    uint start = first_subgroup_row() * N;
     subgroup_barrier();
-    coopMatStore(x, maxima_tile, start, MAXIMA_PITCH, BY_ROWS);
+    coopMatStore(x, maxima_tile, start, N, BY_ROWS);
     subgroup_barrier();
-    for (uint row = gl_SubgroupInvocationID; row < M; row += SUBGROUP) {
-        uint at = start + row * MAXIMA_PITCH;
-        float largest = maxima_tile[at];
-        [[unroll]] for (uint j = 1; j < N; j++) largest = max(largest, maxima_tile[at + j]);
+    for (uint row = gl_SubgroupInvocationID; row < M; row += gl_SubgroupSize) {
+        uint at = start + row * N;
+        float largest = HIDDEN;
+        // Each row starts at another column, against bank conflicts.
+        [[unroll]] for (uint j = 0; j < N; j++)
+            largest = max(largest, maxima_tile[at + (row + j) % N]);
         maxima_tile[at] = largest;
     }
     subgroup_barrier();
     Sums places = load_places();
     [[unroll]] for (int i = 0; i < x.length(); i++)
-        x[i] = maxima_tile[start + uint(places[i]) / N * MAXIMA_PITCH];
+        x[i] = maxima_tile[start + uint(places[i]) / N * N];
     return x;
 }
 
 void raise_references(Sums scores[STEP_SUMS]) {
-    Sums tops;
+    Sums tops = scores[0];
     float excess = 0.0;
-    tops = scores[0];
     [[unroll]] for (int i = 0; i < tops.length(); i++) {
-        [[unroll]] for (uint j = 1; j < STEP_SUMS; j++)
-            tops[i] = max(tops[i], scores[j][i]);
+        [[unroll]] for (uint j = 1; j < STEP_SUMS; j++) tops[i] = max(tops[i], scores[j][i]);
         excess = max(excess, tops[i] * (p.scale * LOG2_E) - references[i]);
     }
     if (subgroupAny(excess > HEADROOM)) {
@@ -118,8 +117,7 @@ void main() {
         barrier();
         if (key + COLUMNS < keys.y) fetch_keys(key + COLUMNS, kv_head);
         [[dont_unroll]] for (uint column = 0; column < COLUMNS; column += STEP)
-            if (key + column < past + query + M)
-                attend(queries, query, key + column, column);
+            if (key + column < past + query + M) attend(queries, query, key + column, column);
     }
     store_results(first, head);
 }

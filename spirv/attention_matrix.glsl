@@ -1,10 +1,13 @@
-// The two products of tiled attention on cooperative matrices, of f16 or with BF16 of bf16. It takes
-// the place of common.glsl, attention.glsl and attention_tiles.glsl, which it includes.
+// The two products of tiled attention on cooperative matrices, of f16 or with BF16 of bf16. Include
+// it straight after #version: it brings in common.glsl, attention.glsl and attention_tiles.glsl.
 //
-// A subgroup keeps M owned rows in registers; with more, registers run out. The workgroup stages pairs of tiles in
-// shared memory, fetching the next pair while it works on this one, STEP columns at a time.
+// A subgroup keeps M owned rows in registers; with more, registers run out. The workgroup stages
+// pairs of tiles in shared memory, and fetches the next pair while it works on this one, STEP
+// columns at a time. Tile 0 holds queries or keys, and tile 1 the results' gradients or values.
 // Which invocation holds which element of a matrix is only ever learnt by loading `place_table`.
 // MATRIX2 turns sums into operands in registers; without it they pass through shared memory.
+//
+// Shared memory is dear: on an H200, 16 bytes over 24 KiB made the forward pass 45% slower.
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_vote : require
@@ -34,7 +37,6 @@ layout(constant_id = 15) const bool EMULATED = false; // the matrices are a soft
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor;
 const int BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
-const uint SUBGROUPS = ROWS / M, SUBGROUP = THREADS / SUBGROUPS;
 const uint WIDTH = (HEAD + 15) / 16 * 16; // of a row, padded with zeros
 const uint DIM_LEFTS = WIDTH / K, DIM_SUMS = WIDTH / N;
 const uint STEP_LEFTS = STEP / K, STEP_SUMS = STEP / N;
@@ -134,8 +136,7 @@ void load_owned(uint tile, out Left owned[DIM_LEFTS]) {
         coopMatLoad(owned[d], tiles, row + d * K / 8, PITCH, BY_ROWS);
 }
 
-void add_scores_at(inout Sums scores[STEP_SUMS], Left owned[DIM_LEFTS], uint start,
-                   uint d) {
+void add_scores_at(inout Sums scores[STEP_SUMS], Left owned[DIM_LEFTS], uint start, uint d) {
     [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) {
         Right other;
         coopMatLoad(other, tiles, start + j * N * PITCH + d * K / 8, PITCH, BY_COLUMNS);
@@ -144,8 +145,7 @@ void add_scores_at(inout Sums scores[STEP_SUMS], Left owned[DIM_LEFTS], uint sta
 }
 
 // scores += owned (the rows of `tile` from `first`)^T
-void add_scores(inout Sums scores[STEP_SUMS], Left owned[DIM_LEFTS], uint tile,
-                uint first) {
+void add_scores(inout Sums scores[STEP_SUMS], Left owned[DIM_LEFTS], uint tile, uint first) {
     REPEAT(d, DIM_LEFTS, add_scores_at(scores, owned, tile * TILE_QUADS + first * PITCH, d));
 }
 
@@ -182,13 +182,11 @@ void to_weights(Sums sums[STEP_SUMS], out Left weights[STEP_LEFTS]) {
     }
     subgroup_barrier();
     [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++)
-        coopMatLoad(weights[j], weight_tile, start + j * K,
-                    WEIGHT_PITCH, BY_ROWS);
+        coopMatLoad(weights[j], weight_tile, start + j * K, WEIGHT_PITCH, BY_ROWS);
 }
 #endif
 
-void add_weighted_at(inout Sums sums[DIM_SUMS], Left weights[STEP_LEFTS], uint start,
-                     uint d) {
+void add_weighted_at(inout Sums sums[DIM_SUMS], Left weights[STEP_LEFTS], uint start, uint d) {
     [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++) {
         Right other;
         coopMatLoad(other, tiles, start + j * K * PITCH + d * N / 8, PITCH, BY_ROWS);
@@ -197,8 +195,7 @@ void add_weighted_at(inout Sums sums[DIM_SUMS], Left weights[STEP_LEFTS], uint s
 }
 
 // sums += weights (the rows of `tile` from `first`)
-void add_weighted(inout Sums sums[DIM_SUMS], Left weights[STEP_LEFTS], uint tile,
-                  uint first) {
+void add_weighted(inout Sums sums[DIM_SUMS], Left weights[STEP_LEFTS], uint tile, uint first) {
     REPEAT(d, DIM_SUMS, add_weighted_at(sums, weights, tile * TILE_QUADS + first * PITCH, d));
 }
 

@@ -1,7 +1,6 @@
 #version 450
 // The gradient of flash attention on cooperative matrices. A workgroup owns ROWS keys and values of
 // head y, or past kv_heads, ROWS queries; see attention_tiles.glsl and attention_matrix.glsl.
-// Tile 0 holds queries or keys, and tile 1 the results' gradients or values.
 //
 // variant: attention_matrix_grad_f16
 // variant: attention_matrix_grad_bf16 BF16
@@ -31,9 +30,8 @@ void stage_offsets() {
 // A stride of zero repeats each query's offset along its column or row.
 void load_offsets(out Sums x[STEP_SUMS], bool owns_keys, uint start, uint column) {
     [[unroll]] for (uint j = 0; j < STEP_SUMS; j++) {
-        uint row = first_subgroup_row();
         if (owns_keys) coopMatLoad(x[j], offset_table, start + column + j * N, 0, BY_ROWS);
-        else coopMatLoad(x[j], offset_table, start + row, 0, BY_COLUMNS);
+        else coopMatLoad(x[j], offset_table, start + first_subgroup_row(), 0, BY_COLUMNS);
     }
 }
 

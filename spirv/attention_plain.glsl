@@ -1,5 +1,5 @@
-// The two products of tiled attention in fp32 arithmetic, within 16 KiB of shared memory at any head
-// size: both go through the head 32 dimensions at a time. Include it after attention_tiles.glsl.
+// The two products of tiled attention in fp32 arithmetic, within 16 KiB of shared memory at any
+// head size: both go through the head 32 dimensions at a time. Include after attention_tiles.glsl.
 //
 // A team has rows team + TEAMS i of the workgroup's, up to four. Of the 32 columns of a tile of
 // scores, a lane has lane + 8j as component j; of a row of results, its usual pieces.

@@ -197,7 +197,7 @@ static int64_t matrix_shared_bytes(const attention_job *job, ng_vk_matrix_shape 
     int64_t tile_rows = NG_MAX(tiling.rows, tiling.columns);
     int64_t tiles = 2 * tile_rows * (ng_round_up(job->params->head_size, 16) + 8) * 2;
     int64_t tables = 16 + (int64_t)shape.m * shape.n * 4;
-    int64_t own = job->grad ? tile_rows * 8 : tiling.subgroups * shape.m * (shape.n + 4) * 4;
+    int64_t own = job->grad ? tile_rows * 8 : tiling.rows * shape.n * 4;
     int64_t weights = converts_in_registers(job, shape) ? job->caps->matrix2_reserved_bytes
                                                         : tiling.rows * (tiling.step + 8) * 2;
     return tiles + tables + own + weights;
