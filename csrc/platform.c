@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -32,6 +33,18 @@ bool ng_thread_start(ng_thread *thread, void *(*main)(void *), void *argument) {
 void ng_thread_join(ng_thread thread) { pthread_join(thread, NULL); }
 void ng_thread_yield(void) { sched_yield(); }
 void ng_after_fork(void (*hook)(void)) { pthread_atfork(NULL, NULL, hook); }
+
+#ifdef __GLIBC__
+static void exit_at_once(int status, void *unused) {
+    (void)unused;
+    (void)fflush(NULL);
+    _exit(status);
+}
+
+void ng_skip_exit_handlers(void) { (void)on_exit(exit_at_once, NULL); }
+#else
+void ng_skip_exit_handlers(void) {}
+#endif
 
 int ng_processor_count(void) {
 #ifdef __linux__

@@ -27,6 +27,8 @@ void ng_thread_yield(void);
 int ng_processor_count(void);
 /* Runs `hook` in the child of every later fork. */
 void ng_after_fork(void (*hook)(void));
+/* Makes exit() skip the C handlers and destructors registered so far. Needs glibc. */
+void ng_skip_exit_handlers(void);
 
 /* Uninitialised memory on a 64-byte boundary, or NULL with NG_OUT_OF_MEMORY. */
 void *ng_aligned_alloc(size_t bytes);

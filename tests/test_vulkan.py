@@ -93,11 +93,10 @@ def test_forked_child_is_told_to_spawn(gpu):
             except ng.DeviceError as error:
                 print("'spawn'" in str(error), float(ng.sum(ng.ones(3, device="cpu"))))
             del x
-            sys.exit()
-        print(os.wait()[1], float(ng.sum(x + x)))
+            sys.exit(7)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), float(ng.sum(x + x)))
     """
-    # The validation layer's own destructors hang in a forked child.
-    assert python(code, NANOGPT_VULKAN_VALIDATE="").split() == ["True", "3.0", "0", "6.0"]
+    assert python(code).split() == ["True", "3.0", "7", "6.0"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="replaces the loader")

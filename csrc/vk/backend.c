@@ -19,9 +19,11 @@ static char absence[512];
     "Vulkan cannot be used in a process that was forked after its parent used it; start worker "   \
     "processes with the 'spawn' method"
 
-/* The child has none of the driver's threads, and locks may have been held. */
+/* The child has none of the driver's threads, and locks may have been held. Nor may it run the
+ * driver's exit handlers, which can hang it or take the device away from the parent. */
 static void note_fork(void) {
     forked = true;
+    ng_skip_exit_handlers();
     (void)snprintf(absence, sizeof absence, FORKED);
 }
 
