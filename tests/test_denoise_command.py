@@ -102,6 +102,7 @@ def test_pngs_give_what_arrays_do(denoise, dtype, channels):
         ("--prefilter --quality balanced", {"prefilter": True, "quality": "balanced"}),
         ("--input-scale 3 --hdr", {"input_scale": 3}),
         ("--denoise-alpha", {"denoise_alpha": True}),
+        ("--max-memory-mb 50", {"max_memory_mb": 50}),
         ("--encoded-normal", {"encoded_normal": True}),
     ],
 )
@@ -221,6 +222,15 @@ def test_all_else_in_an_exr_is_kept(denoise):
     denoise("a.exr -o out.exr --depth 32 --compression none")
     [(after, written)] = read_exr("out.exr")
     assert (after["compression"], written["A.Combined.R"].dtype) == (OpenEXR.NO_COMPRESSION, "f4")
+
+
+def test_lossy_compression_of_other_layers_is_pointed_out(denoise):
+    write_exr("a.exr", layered("L.", passes()), compression=OpenEXR.DWAA_COMPRESSION)
+    with pytest.warns(UserWarning, match="--compression zip keeps them exact"):
+        denoise("a.exr -o out.exr")
+    assert read_exr("out.exr")[0][0]["compression"] == OpenEXR.DWAA_COMPRESSION
+    denoise("a.exr -o out.exr --compression zip")
+    assert_array_equal(*(pixels(name, "Denoising Albedo") for name in ("a.exr", "out.exr")))
 
 
 @pytest.mark.parametrize("layout", ["view layers", "views", "views in parts", "parts"])

@@ -92,10 +92,13 @@ def test_png_gamma_is_kept_and_obeyed(read, folder, stored, power):
 
 
 def test_png_text_and_resolution_are_kept(read):
-    text = chunk(b"tEXt", b"Scene\0caf\xe9"), chunk(b"pHYs", struct.pack(">2IB", 11811, 11811, 1))
-    write_image("a.png", read(png(noise(3, "u1"), *text)))
+    text = (
+        chunk(b"tEXt", b"Sc\xe8ne\0caf\xe9"),
+        chunk(b"pHYs", struct.pack(">2IB", 11811, 11811, 1)),
+    )
+    write_image("a.png", read(png(noise(3, "u1"), *text, text[0].replace(b"caf", b"bad"))))
     with PIL.Image.open("a.png") as picture:
-        assert picture.info == {"Scene": "café", "dpi": pytest.approx((300, 300), abs=0.01)}
+        assert picture.info == {"Scène": "café", "dpi": pytest.approx((300, 300), abs=0.01)}
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg"])
@@ -247,8 +250,14 @@ def test_what_a_format_cannot_hold_is_pointed_out(read):
     assert not read_image("a.jpg").pixels.any()
     aces = (0.713, 0.293, 0.165, 0.83, 0.128, 0.044, 0.32168, 0.33767)
     write_exr("a.exr", planes("", noise()), chromaticities=aces)
-    with pytest.warns(UserWarning, match="primaries are not sRGB's"):
+    with pytest.warns(UserWarning, match="without regard to the EXR's chromaticities"):
         write_image("a.png", read_image("a.exr"))
+    write_exr("a.exr", planes("", noise()), colorInteropID="lin_ap1_scene")
+    with pytest.warns(UserWarning, match="lin_ap1_scene"):
+        write_image("a.png", read_image("a.exr"))
+    write_image("a.png", read(png(noise(3, "u2"), chunk(b"cICP", bytes([9, 16, 0, 1])))))
+    with pytest.warns(UserWarning, match="cICP"):
+        write_image("a.exr", read_image("a.png"))
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "pfm", "hdr", "exr"])

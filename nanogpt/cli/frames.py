@@ -12,6 +12,7 @@ import numpy as np
 from .. import _core
 from ..denoising import Tile
 from ..denoising.images import on_device
+from ..errors import warn
 from ..images import Exr, Image, Layer, convert, passes
 from ..images.files import EXR, encode, format_of, read_file, write_file
 from ..images.image import Pixels
@@ -182,4 +183,12 @@ class Frame:
             if not self._args.denoise_alpha:
                 image = replace(image, pixels=image.color)
             exr.store(task.target, image, dtype)
+        targets = [task.target for task in self._tasks if task.target]
+        if not self._args.compression and exr.would_degrade(targets):
+            advice = "--compression zip keeps them exact"
+            warn(
+                UserWarning(
+                    f"the EXR's compression is lossy, and alters its other layers; {advice}"
+                )
+            )
         return exr

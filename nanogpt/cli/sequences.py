@@ -100,12 +100,8 @@ def plan(
     if output is None:
         outputs, is_named = images, True
     else:
-        is_sequence = images != [Path(inputs[0])]
-        is_folder = (
-            Path(output).is_dir()
-            or output.endswith(("/", os.sep))
-            or (is_sequence and not Path(output).suffix and not _is_pattern(output))
-        )
+        is_folder = Path(output).is_dir() or output.endswith(("/", os.sep))
+        is_folder = is_folder or not (Path(output).suffix or _is_pattern(output))
         outputs = [_for_frame(output, image, is_folder) for image in images]
         is_named = not is_folder and not _is_pattern(output)
     guides = _guides("--albedo", albedos, images), _guides("--normal", normals, images)

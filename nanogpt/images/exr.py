@@ -6,7 +6,7 @@ import functools
 import io
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
@@ -20,6 +20,8 @@ COMPRESSIONS = ("none", "rle", "zips", "zip", "piz", "pxr24", "b44", "b44a", "dw
 UNNAMED = "RGB"  # the layer of channels that have no prefix, in a part that has no name
 _SPELLINGS = (("r", "g", "b"), ("red", "green", "blue"), ("x", "y", "z"), ("y",), ("v",))
 _ALPHAS = ("a", "alpha")
+_LOSSY_AGAIN = ("DWA", "B44", "LJ2K")  # PXR24 loses nothing more the second time
+_REC_709 = (0.64, 0.33, 0.3, 0.6, 0.15, 0.06, 0.3127, 0.329)
 
 
 @functools.cache
@@ -66,6 +68,20 @@ def _layers_of(part: Any, index: int) -> Iterator[Layer]:
         *group, name = path or [""]
         if ordered := _in_order(channels):
             yield Layer(".".join(group), name or UNNAMED, view, index, ordered)
+
+
+def _window(header: dict[str, Any]) -> Window:
+    (left, top), (right, bottom) = (corner.tolist() for corner in header["displayWindow"])
+    x, y = header["dataWindow"][0].tolist()
+    return Window(y - top, x - left, bottom - top + 1, right - left + 1)
+
+
+def _color_space(header: dict[str, Any]) -> str | None:
+    """What says that the primaries are not those of sRGB."""
+    if not np.allclose(header.get("chromaticities", _REC_709), _REC_709, atol=0.002):
+        return "the EXR's chromaticities"
+    name = header.get("colorInteropID", "unknown")
+    return None if name in ("lin_rec709_scene", "data", "unknown") else f"the EXR's {name}"
 
 
 def _check_readable(header: dict[str, Any]) -> None:
@@ -115,16 +131,25 @@ class Exr:
         part = self._file.parts[layer.part]
         # Planes, seen with the channels last: interleaving them would take several times as long.
         pixels = np.stack([part.channels[name].pixels for name in layer.channels])
-        first, last = (corner.tolist() for corner in part.header["displayWindow"])
-        x, y = part.header["dataWindow"][0].tolist()
-        window = Window(y - first[1], x - first[0], last[1] - first[1] + 1, last[0] - first[0] + 1)
-        metadata = {"chromaticities": part.header.get("chromaticities")}
-        return Image(pixels.transpose(1, 2, 0), gamma=1, window=window, metadata=metadata)
+        metadata = {"color_space": _color_space(part.header)}
+        return Image(pixels.transpose(1, 2, 0), 1, _window(part.header), metadata)
+
+    def would_degrade(self, stored: Collection[Layer]) -> bool:
+        """Whether writing would put other channels through a lossy compression once more."""
+        new = {(layer.part, name) for layer in stored for name in layer.channels}
+        return any(
+            (index, name) not in new
+            for index, part in enumerate(self._file.parts)
+            if part.compression().name.startswith(_LOSSY_AGAIN)
+            for name in part.channels
+        )
 
     def store(self, layer: Layer, image: Image, dtype: Any = None) -> None:
         """Replaces as many of a layer's channels as the image has. By default, types are kept."""
-        pixels = image.aligned_with(self.image(layer)).pixels
-        channels = self._file.parts[layer.part].channels
+        part = self._file.parts[layer.part]
+        channels = part.channels
+        outline = Image(channels[layer.channels[0]].pixels[..., None], window=_window(part.header))
+        pixels = image.aligned_with(outline).pixels
         for name, plane in zip(layer.channels, np.moveaxis(pixels, 2, 0), strict=False):
             old = channels[name]
             # The library ignores strides.

@@ -15,7 +15,6 @@ from .exr import Exr
 from .image import Image
 
 StrPath = str | os.PathLike[str]
-_REC_709 = (0.64, 0.33, 0.3, 0.6, 0.15, 0.06, 0.3127, 0.329)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +86,9 @@ def read_image(path: StrPath, layer: str | None = None) -> Image:
 def _warn_of_losses(image: Image, format: Format) -> None:
     if not format.alpha and not convert.is_opaque(image):
         warn(UserWarning(f"{format.name} has no alpha, so the image is shown in front of black"))
-    primaries = image.metadata.get("chromaticities")
-    if primaries and not np.allclose(primaries, _REC_709, atol=0.002):
-        warn(UserWarning(f"the EXR's primaries are not sRGB's, and {format.name} does not say so"))
+    space = image.metadata.get("color_space")
+    if space and not (format is PNG and "png" in image.metadata):
+        warn(UserWarning(f"the colours are written as sRGB's, without regard to {space}"))
 
 
 def _converted(image: Image, format: Format, dtype: Any) -> Image:

@@ -1,8 +1,7 @@
 """PNG and JPEG, through libvips."""
 
 import functools
-import struct
-from collections.abc import Iterator
+import zlib
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +12,10 @@ from .image import Image, Pixels
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_HEADER_END = len(PNG_SIGNATURE) + 25
-# Copied as they are: libvips drops the first four, and garbles text that is not ASCII.
+# Copied as they are: libvips drops the first four, and cannot take text that is not ASCII.
 _KEPT_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"tEXt", b"zTXt", b"iTXt")
 _XMP_KEYWORD = b"XML:com.adobe.xmp"  # of the one text that libvips looks after
+_CICP_SRGB = bytes([1, 13])  # the primaries and the curve
 _PROFILE = "icc-profile-data"
 _KEPT_FIELDS = (_PROFILE, "exif-", "xmp-data", "iptc-data", "resolution-unit")
 
@@ -88,30 +88,37 @@ def in_srgb(image: Image) -> Pixels:
     return pixels[..., : image.color.shape[2]]
 
 
-def _chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The type and all the bytes of each PNG chunk but those with the pixels."""
-    start = len(PNG_SIGNATURE)
+def _split_png(data: bytes) -> tuple[bytes, list[bytes]]:
+    """The file without the chunks that are kept as they are, and those of them that are sound."""
+    rest, kept, start = [PNG_SIGNATURE], [], len(PNG_SIGNATURE)
     while (kind := data[start + 4 : start + 8]) not in (b"IEND", b""):
-        end = start + 12 + int.from_bytes(data[start : start + 4], "big")
-        if kind != b"IDAT":
-            yield kind, data[start:end]
-        start = end
+        chunk = data[start : start + 12 + int.from_bytes(data[start : start + 4], "big")]
+        start += len(chunk)
+        if kind == b"acTL":
+            raise FormatError("it is an animated PNG: save each frame as a file")
+        if kind not in _KEPT_CHUNKS or chunk.startswith(_XMP_KEYWORD, 8):
+            rest.append(chunk)
+        elif zlib.crc32(chunk[4:-4]).to_bytes(4, "big") == chunk[-4:]:
+            kept.append(chunk)
+    return b"".join([*rest, data[start:]]), kept
 
 
-def _gamma(chunks: dict[bytes, bytes]) -> float | None:
-    if len(chunks.get(b"gAMA", b"")) != 16 or chunks.keys() & {b"sRGB", b"iCCP"}:
+def _gamma(bodies: dict[bytes, bytes]) -> float | None:
+    if len(bodies.get(b"gAMA", b"")) != 4 or b"sRGB" in bodies:
         return None
-    gamma: float = struct.unpack_from(">I", chunks[b"gAMA"], 8)[0] / 100_000
+    gamma = int.from_bytes(bodies[b"gAMA"], "big") / 100_000
     return None if gamma == 0 or abs(gamma - 1 / 2.2) < 0.01 else gamma  # 1/2.2 stands for sRGB
 
 
 def decode_png(data: bytes) -> Image:
-    chunks = list(_chunks(data))
-    if b"acTL" in dict(chunks):
-        raise FormatError("it is an animated PNG: save each frame as a file")
-    image = _decode("pngload_buffer", data, fail_on="error")
-    kept = [x for kind, x in chunks if kind in _KEPT_CHUNKS and not x.startswith(_XMP_KEYWORD, 8)]
-    return replace(image, gamma=_gamma(dict(chunks)), metadata={**image.metadata, "png": kept})
+    rest, kept = _split_png(data)
+    image = _decode("pngload_buffer", rest, fail_on="error")
+    bodies = {chunk[4:8]: chunk[8:-4] for chunk in kept}
+    metadata = {**image.metadata, "png": kept}
+    if bodies.get(b"cICP", _CICP_SRGB)[:2] != _CICP_SRGB:
+        metadata["color_space"] = "the PNG's cICP chunk"
+    gamma = None if _PROFILE in metadata["vips"] else _gamma(bodies)
+    return replace(image, gamma=gamma, metadata=metadata)
 
 
 def encode_png(image: Image) -> bytes:
