@@ -51,7 +51,7 @@
 #define NG_CURVE_PU 2     /* HDR, on a perceptually uniform scale */
 #define NG_CURVE_LOG 3    /* HDR lightmaps */
 #define NG_CURVE_SIGNED 4 /* [-1, 1] */
-#define NG_CURVE_CLEAR 5  /* 1 - alpha, so that opaque parts are black, and stay so */
+#define NG_CURVE_CLEAR 5  /* as SRGB, of 1 - alpha: opaque parts are black, which stays exact */
 
 #define NG_MAP_DIMS 5     /* axes of one NG_OP_MAP */
 #define NG_FEW_ROWS 8     /* most rows of NG_OP_MATVEC */

@@ -70,9 +70,9 @@ FORMULA real to_network(int curve, real stored, float scale, bool encoded) {
         return between(v * scale, -1.0f, 1.0f) * 0.5f + 0.5f;
     }
     real y = between(without_nan(stored) * scale, 0.0f, 1.0f);
-    if (curve == NG_CURVE_SRGB)
-        return choose(y <= 0.0031308f, 12.92f * y, 1.055f * power(y, 1.0f / 2.4f) - 0.055f);
-    return curve == NG_CURVE_CLEAR ? 1.0f - y : y;
+    if (curve == NG_CURVE_NONE) return y;
+    if (curve == NG_CURVE_CLEAR) y = 1.0f - y;
+    return choose(y <= 0.0031308f, 12.92f * y, 1.055f * power(y, 1.0f / 2.4f) - 0.055f);
 }
 
 /* The way back is in two steps, because a grey image takes the mean of three results between. */
@@ -80,7 +80,7 @@ FORMULA real from_network(int curve, real result) {
     real x = between(without_nan(result), 0.0f, 65504.0f);
     if (curve == NG_CURVE_PU) return from_perceptual(x);
     if (curve == NG_CURVE_LOG) return real_exp(real_min(x * LOG_RANGE, constant(88.0f))) - 1.0f;
-    if (curve == NG_CURVE_SRGB)
+    if (curve == NG_CURVE_SRGB || curve == NG_CURVE_CLEAR)
         return choose(x <= 0.04045f, x * (1.0f / 12.92f),
                       power((x + 0.055f) * (1.0f / 1.055f), 2.4f));
     return x;
@@ -112,16 +112,17 @@ FORMULA int bin_edge(int i, int bins, int size) {
     return i * NG_SURVEY_BIN - (i * (bins * NG_SURVEY_BIN - size) + bins - 1) / bins;
 }
 
-FORMULA real off_unit_length(real x, real y, real z) {
-    real error = real_sqrt(x * x + y * y + z * z) - 1.0f;
-    return real_max(error, -error);
+/* A normal has length 1, or 0 where nothing was hit. Filtering shortens it, and never lengthens. */
+FORMULA real unlike_a_normal(real x, real y, real z) {
+    real size = real_sqrt(x * x + y * y + z * z);
+    return real_max(real_min(size, 1.0f - size), 3.0f * (size - 1.0f));
 }
 
-/* Positive if a normal has more nearly unit length when decoded, or about as nearly. A negative
- * component outweighs every other pixel, and a black background says nothing. */
+/* Positive if a pixel is more like a normal when decoded, or about as like. A negative component
+ * outweighs every other pixel, and a black background says nothing. */
 FORMULA real looks_encoded(real x, real y, real z) {
-    real vote = off_unit_length(x, y, z) + 0.02f -
-                off_unit_length(x * 2.0f - 1.0f, y * 2.0f - 1.0f, z * 2.0f - 1.0f);
+    real vote = unlike_a_normal(x, y, z) + 0.02f -
+                unlike_a_normal(x * 2.0f - 1.0f, y * 2.0f - 1.0f, z * 2.0f - 1.0f);
     vote = choose(real_max(real_max(x, y), z) > 0.0f, vote, constant(0.0f));
     return choose(real_min(real_min(x, y), z) < -0.25f, constant(-1e20f), vote);
 }

@@ -36,6 +36,9 @@ class Tile(NamedTuple):
     pixels: Pixels
 
 
+Progress = Callable[[Tile], object] | None
+
+
 class Coding(NamedTuple):
     """How the network sees an image; see ng_pixel_coding in csrc/node.h."""
 
@@ -50,45 +53,41 @@ class Frame:
 
     network: Network
     prefilters: tuple[Network, ...]  # for the albedo and the normal
+    alpha: Network | None  # to denoise alpha with
     pixels: list[Pixels]  # the main image, albedo, normal
     curve: str
     scale: float | None
     encoded: bool | None
-    denoise_alpha: bool
     cancel: threading.Event | None
 
-    def denoise(self, limit: int | None, progress: Callable[[Tile], object] | None) -> Pixels:
+    def denoise(self, limit: int | None, progress: Progress) -> Pixels:
         height, width, _ = self.pixels[0].shape
-        job = Job(height, width, self.prefilters, self._pixel_bytes(), limit)
+        job = Job(height, width, self.prefilters, self.alpha, self._pixel_bytes(), limit)
         self._check_cancelled()
-        space, tiles = self._start(job)
-        for tile in tiles:
-            if progress:
-                if isinstance(tile.pixels, Tensor):
-                    _core.synchronize(self.network.device)
-                progress(tile)
-        workspace.keep(self.network, job, space)
+        self._done = 0
+        for shortage in itertools.count():
+            try:
+                self._attempt(job, shortage, progress)
+                break
+            except OutOfMemoryError:
+                if self._done or shortage == MOST_SHORTAGES:
+                    raise
         return self._result
 
     def _pixel_bytes(self) -> int:
         sizes = [images.item_bytes(image) * image.shape[2] for image in self.pixels]
         uploads = images.WIDEST_UPLOAD * sum(sizes) * (self.network.device != "cpu")
-        clear = 4 * workspace.RESULT_CHANNELS * self.denoise_alpha
-        return math.ceil(uploads) + sizes[0] + 4 * 3 * len(self.prefilters) + clear
+        return math.ceil(uploads) + sizes[0] + 4 * 3 * len(self.prefilters)
 
-    def _start(self, job: Job) -> tuple[Workspace, Iterator[Tile]]:
-        """A workspace that has got through the first tile, and all the tiles."""
-        space = workspace.take_idle(self.network, job)
-        for shortage in itertools.count():
-            try:
-                space = space or Workspace(self.network, job, shortage)
-                tiles = self._tiles(space)
-                return space, itertools.chain([next(tiles)], tiles)
-            except OutOfMemoryError:
-                if shortage == MOST_SHORTAGES:
-                    raise
-                space = None
-        raise AssertionError
+    def _attempt(self, job: Job, shortage: int, progress: Progress) -> None:
+        with workspace.lease(self.network, job, shortage) as space:
+            for tile in self._tiles(space):
+                self._done = tile.done
+                if progress is None:
+                    continue
+                if isinstance(tile.pixels, Tensor):
+                    _core.synchronize(self.network.device)
+                progress(tile)
 
     def _tiles(self, space: Workspace) -> Iterator[Tile]:
         main, device, total = self.pixels[0], self.network.device, space.tiling.tile_count
@@ -148,8 +147,8 @@ class Frame:
         for index in range(1, 1 + len(self.prefilters)):
             windows[index] = self._prefilter(space, index, windows[index], size, coding.encoded)
         clear = None
-        if self.denoise_alpha:
-            clear = self._run(space, 0, Coding("clear", 1, coding.encoded), *windows).copy()
+        if self.alpha:
+            clear = self._run(space, -1, Coding("clear", 1, False), windows[0])
         result = self._run(space, 0, coding, *windows)
         out = core if isinstance(core, Tensor) else _core.image(core, self.network.device, False)
         _core.to_image(out, coding, result, clear, windows[0], *corner)

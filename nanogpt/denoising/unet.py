@@ -4,7 +4,6 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -13,14 +12,13 @@ from ..arguments import number
 from ..device import open_device
 from ..tensor import Tensor
 from . import images, workspace
-from .frame import Frame, Tile
+from .frame import Frame, Progress
 from .images import Images
 from .modes import Flags, choose_mode, mode_for_weights, official_name
 from .weights import FOLDER_VARIABLE, Source, read_weights
 from .workspace import MB, Network
 
 Image = ArrayLike | Tensor | None
-Progress = Callable[[Tile], object] | None
 
 MOST_CACHED = 6  # official networks that `denoise` and prefiltering keep
 
@@ -92,11 +90,11 @@ class UNet:
         frame = Frame(
             network,
             self._prefilters(len(pixels) - 1) if prefilter else (),
+            self._helper("rt_alb") if denoise_alpha and images.has_alpha(pixels[0]) else None,
             pixels,
             curve,
             input_scale,
             _is_encoded(given, curve, encoded_normal),
-            bool(denoise_alpha) and images.has_alpha(pixels[0]),
             cancel,
         )
         return images.like_given(frame.denoise(limit, progress), main)
@@ -104,7 +102,10 @@ class UNet:
     def _prefilters(self, count: int) -> tuple[Network, ...]:
         quality = "high" if self._network.large else "balanced"
         names = [official_name(stem, quality) for stem in ("rt_alb", "rt_nrm")[:count]]
-        return tuple(_official(name, self.device, self.precision)._network for name in names)
+        return tuple(map(self._helper, names))
+
+    def _helper(self, name: str) -> Network:
+        return _official(name, self.device, self.precision)._network
 
 
 def _is_encoded(given: Images, curve: str, encoded_normal: bool | None) -> bool | None:
@@ -173,7 +174,7 @@ def denoise(
         max_memory_mb: Limits the memory used beyond the images and the result, by tiling.
         progress: Called with each finished `Tile`. An exception from it ends the call.
         prefilter: Denoises albedo and normal first, and then treats them as clean.
-        denoise_alpha: Denoises alpha too, rather than keeping it.
+        denoise_alpha: Denoises alpha too, with the albedo's network, rather than keeping it.
         encoded_normal: Whether float normals are n/2 + 1/2. By default their values decide.
         cancel: Once it is set, the call raises `CancelledError` in place of starting more work.
 

@@ -98,6 +98,8 @@ def _download(name: str) -> Path:
     try:
         return Path(pooch.retrieve(f"{URL}/{file}", SHA256[name], fname=file, path=cache))
     except (OSError, ValueError) as error:
+        if (response := getattr(error, "response", None)) is not None:
+            response.close()
         raise DownloadError(
             f"cannot download {URL}/{file}. Put that file in {cache}, or in a folder named by "
             f"{FOLDER_VARIABLE}. The cause: {error}"

@@ -4,6 +4,8 @@ import itertools
 import math
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -58,8 +60,13 @@ class Job(NamedTuple):
     height: int
     width: int
     prefilters: tuple[Network, ...]
+    alpha: Network | None
     pixel_bytes: int  # that a tile's images take outside the workspace
     limit: int | None  # bytes
+
+    @property
+    def helpers(self) -> tuple[Network, ...]:
+        return (*self.prefilters, self.alpha) if self.alpha else self.prefilters
 
 
 def default_budget(device: str) -> int:
@@ -72,7 +79,7 @@ def default_budget(device: str) -> int:
 
 def bytes_needed(network: Network, job: Job, shape: tuple[int, int]) -> float:
     """For windows of this shape; infinite if a buffer would be more than the device allows."""
-    networks = network, *job.prefilters
+    networks = network, *job.helpers
     channels = CHANNELS + RESULT_CHANNELS * len(networks)
     pixel_bytes = channels * (2 if network.dtype == "float16" else 4) + job.pixel_bytes
     try:
@@ -82,18 +89,17 @@ def bytes_needed(network: Network, job: Job, shape: tuple[int, int]) -> float:
 
 
 class Workspace:
-    """Runs a network, and those that prefilter for it, on the window in `x`."""
+    """Runs a network, and its helpers, on the window in `x`."""
 
     def __init__(self, network: Network, job: Job, shortage: int) -> None:
         """`shortage` is how often the device has refused a larger one."""
-        networks = network, *job.prefilters
+        networks = network, *job.helpers
         room = job.limit or default_budget(network.device)
         budget = max(room - sum(n.bytes for n in networks) - SLACK, room // 2)
         needed = partial(bytes_needed, network, job)
         if shortage:
-            budget = (
-                int(min(budget, needed((round_up(job.height), round_up(job.width))))) >> shortage
-            )
+            whole = needed((round_up(job.height), round_up(job.width)))
+            budget = int(min(budget, whole)) >> shortage
         overlap = network.overlap + max((n.overlap for n in job.prefilters), default=0)
         self.tiling = choose_tiling(job.height, job.width, overlap, lambda s: needed(s) <= budget)
         self.bytes = needed(self.tiling.shape)
@@ -102,13 +108,13 @@ class Workspace:
                 f"max_memory_mb is {job.limit / MB:g}, and the smallest tile of this frame needs "
                 f"{math.ceil(self.bytes / MB)}"
             )
-        trim(network.device, MOST_IDLE - 1, 0 if shortage else room - self.bytes)
+        trim(network.device, MOST_IDLE - 1, room - self.bytes)
         self.x = _core.allocate(network.device, network.dtype, (*self.tiling.shape, CHANNELS))
         self._programs = [_core.record(partial(n, self.x)) for n in networks]
         self.last_use = 0
 
-    def run(self, index: int = 0) -> Tensor:
-        """The result of the main network, or of a prefilter. The next run overwrites it."""
+    def run(self, index: int) -> Tensor:
+        """The result of the main network, or of a helper. The next run overwrites it."""
         program, result = self._programs[index]
         program.run()
         return result
@@ -120,16 +126,22 @@ _networks: "weakref.WeakSet[Network]" = weakref.WeakSet()
 _uses = itertools.count(1)
 
 
-def take_idle(network: Network, job: Job) -> Workspace | None:
+@contextmanager
+def lease(network: Network, job: Job, shortage: int) -> Iterator[Workspace]:
+    """A workspace for one thread. It holds no state, so it is kept however the frame ends."""
     with _lock:
-        return network.idle.pop(job, None)
-
-
-def keep(network: Network, job: Job, workspace: Workspace) -> None:
-    with _lock:
-        workspace.last_use = next(_uses)
-        network.idle[job] = workspace
-        _networks.add(network)
+        workspace = network.idle.pop(job, None)
+    if shortage:
+        workspace = None
+        trim(network.device, 0, 0)
+    workspace = workspace or Workspace(network, job, shortage)
+    try:
+        yield workspace
+    finally:
+        with _lock:
+            workspace.last_use = next(_uses)
+            network.idle[job] = workspace
+            _networks.add(network)
 
 
 def trim(device: str | None, most: int, room: float) -> None:
