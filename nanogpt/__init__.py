@@ -7,6 +7,7 @@ from .config import GPTConfig
 from .data import Documents
 from .denoising import Tile, UNet, denoise
 from .device import Device, devices, synchronize
+from .display import before_after
 from .dtypes import bfloat16, float16, float32, int32
 from .errors import (
     CancelledError,
@@ -82,6 +83,7 @@ __all__ = [
     "UNet",
     "UnknownCharacterWarning",
     "asarray",
+    "before_after",
     "bfloat16",
     "broadcast_to",
     "compile",

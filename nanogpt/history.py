@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from .display import plot_history
 
 
 class Statistics(NamedTuple):
@@ -76,6 +78,10 @@ class History:
         """The last validation loss; after a whole run, that of the model as it is."""
         measured = (entry.validation_loss for entry in reversed(self.entries))
         return next((loss for loss in measured if loss is not None), None)
+
+    def plot(self, axes: Any = None) -> Any:
+        """Draws the losses with Matplotlib, and returns the axes."""
+        return plot_history(self, axes)
 
     def __len__(self) -> int:
         return len(self.entries)

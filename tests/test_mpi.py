@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from small_models import TEXT, small_model, weights_of
 
 import nanogpt as ng
 from nanogpt.cli import main
+from nanogpt.images import Image, read_image, write_image
 
 pytest.importorskip("mpi4py")
 MPIRUN = shutil.which("mpirun", path=f"{sys.prefix}/bin") or shutil.which("mpirun")
@@ -61,3 +63,19 @@ if MPI.COMM_WORLD.rank == 1:
 sys.exit(cli.main(["train", "text.txt", "--device=cpu", "--steps=999999"]))
 """
     assert mpirun("-c", code).returncode != 0
+
+
+def test_ranks_share_frames(mpirun, shared, monkeypatch):
+    monkeypatch.setenv("NANOGPT_OIDN_WEIGHTS", str(shared / "oidn-weights"))
+    frames = np.random.default_rng(0).random((3, 8, 8, 3), np.float32)
+    for i, frame in enumerate(frames):
+        write_image(f"{i}.pfm", Image(frame, gamma=1))
+    Path("out").mkdir()
+    done = mpirun(
+        "-m", "nanogpt", "denoise", "0.pfm", "1.pfm", "2.pfm", "-o", "out", "--device=cpu"
+    )
+    assert (done.returncode, done.stdout.count("Saved")) == (0, 3), done.stderr
+    for i, frame in enumerate(frames):
+        np.testing.assert_array_equal(
+            read_image(f"out/{i}.pfm").pixels, ng.denoise(frame, device="cpu")
+        )

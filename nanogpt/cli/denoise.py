@@ -13,6 +13,7 @@ from typing import Any, TextIO
 from ..denoising import UNet, denoise
 from ..denoising.modes import LIGHTMAPS, QUALITIES
 from ..device import open_device
+from ..distributed import Ranks
 from ..errors import DeviceError, DownloadError, Error, FormatError
 from ..images.exr import COMPRESSIONS
 from ..images.files import EXR, HDR, format_of
@@ -112,8 +113,10 @@ def _denoiser(args: argparse.Namespace) -> Callable[..., Any]:
 class _Batch:
     """Denoises frames in turn, while threads read the next ones and write the last."""
 
-    def __init__(self, frames: list[FramePaths], args: argparse.Namespace, out: TextIO) -> None:
-        self.failures = 0
+    def __init__(
+        self, frames: list[FramePaths], only: bool, args: argparse.Namespace, out: TextIO
+    ) -> None:
+        self.failures, self._only = 0, only
         self._frames, self._args, self._out = frames, args, out
         self._ahead = max(1, min(MOST_AHEAD, (os.cpu_count() or 1) // 2))
         self._reads: deque[Future[Frame]] = deque()
@@ -162,7 +165,7 @@ class _Batch:
         except (DownloadError, DeviceError, BrokenPipeError):
             raise
         except (FormatError, ValueError, OSError, MemoryError) as error:
-            if len(self._frames) == 1:
+            if self._only:
                 raise
             self.failures += 1
             name = f"{paths.image}: "
@@ -207,8 +210,11 @@ def run(args: argparse.Namespace) -> None:
     """Denoise rendered images."""
     frames = plan(args.images, args.albedo, args.normal, args.output)
     _check_options(args, frames)
-    batch = _Batch(frames, args, sys.stdout)
+    ranks = Ranks.launched()
+    args.device = ranks.choose_device(args.device)
+    frames = ranks.from_first(frames)  # listed before any rank has written an output
+    batch = _Batch(frames[ranks.rank :: ranks.size], len(frames) == 1, args, sys.stdout)
     with contextlib.redirect_stdout(sys.stderr):  # where OpenEXR prints its complaints
         batch.run()
-    if batch.failures:
-        raise Error(f"{batch.failures} of {len(frames)} frames failed")
+    if (failures := ranks.total(batch.failures)) and ranks.rank == 0:
+        raise Error(f"{failures:.0f} of {len(frames)} frames failed")

@@ -34,30 +34,14 @@ def list_devices(_: argparse.Namespace) -> None:
 def info(args: argparse.Namespace) -> None:
     """Describe a model."""
     file = read_model(args.model, allow_remote=args.allow_remote)
-    c, memory = file.config, estimate_memory(file.config, batch_size=1)
-    adapters = [
-        f"{name} (rank {adapter.rank}{', attached' * (name == file.attached)})"
-        for name, adapter in file.adapters.items()
-    ]
-    facts = {
-        "name": file.meta.get("name"),
-        "architecture": c.arch,
-        "parameters": f"{c.parameter_count:,}",
-        "layers": c.n_layer,
-        "heads": c.n_head if c.kv_heads == c.n_head else f"{c.n_head} over {c.kv_heads}",
-        "width": c.n_embd,
-        "context": c.block_size,
-        "vocabulary": c.vocab_size,
-        "tokenizer": type(file.tokenizer).__name__ if file.tokenizer else "none",
-        "adapters": ", ".join(adapters),
-        "mode": file.meta.get("mode"),
-        "to generate": f"{memory.generation / MIB:,.1f} MiB in fp32",
-        "to train": f"{memory.training / MIB:,.1f} MiB in fp32, at batch size 1",
-        "metadata": file.meta.get("meta") and json.dumps(file.meta["meta"], ensure_ascii=False),
-    }
+    memory = estimate_memory(file.config, batch_size=1)
+    facts = file.facts({name: adapter.rank for name, adapter in file.adapters.items()})
+    facts["to generate"] = f"{memory.generation / MIB:,.1f} MiB in fp32"
+    facts["to train"] = f"{memory.training / MIB:,.1f} MiB in fp32, at batch size 1"
+    if file.meta.get("meta"):
+        facts["metadata"] = json.dumps(file.meta["meta"], ensure_ascii=False)
     for name, value in facts.items():
-        if value:
-            print(printable(f"{name:13} {value}"))
+        print(printable(f"{name:13} {value}"))
 
 
 def export(args: argparse.Namespace) -> None:

@@ -81,6 +81,28 @@ class ModelFile:
     source: str | None = None
     window_size: str | None = None
 
+    def facts(self, adapter_ranks: Mapping[str, int]) -> dict[str, object]:
+        """A description for people."""
+        c = self.config
+        adapters = (
+            f"{name} (rank {rank}{', attached' * (name == self.attached)})"
+            for name, rank in adapter_ranks.items()
+        )
+        facts = {
+            "name": self.meta.get("name"),
+            "architecture": c.arch,
+            "parameters": f"{c.parameter_count:,}",
+            "layers": c.n_layer,
+            "heads": c.n_head if c.kv_heads == c.n_head else f"{c.n_head} over {c.kv_heads}",
+            "width": c.n_embd,
+            "context": c.block_size,
+            "vocabulary": c.vocab_size,
+            "tokenizer": type(self.tokenizer).__name__ if self.tokenizer else "none",
+            "adapters": ", ".join(adapters),
+            "mode": self.meta.get("mode"),
+        }
+        return {name: value for name, value in facts.items() if value}
+
     def check(self) -> None:
         """Raises ValueError unless the parts fit together."""
         check_shapes(self.tensors, self.config.tensor_shapes())

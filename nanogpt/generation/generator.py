@@ -199,6 +199,10 @@ class Generator:
         tokens: list[int] = ids.tolist()
         return tokens or model._require_tokenizer().encode_prompt("")
 
+    def _pieces(self, ids: list[int]) -> list[str]:
+        tokenizer = self.model.tokenizer
+        return list(map(tokenizer.decoder().push if tokenizer else "{} ".format, ids))
+
     def _request(
         self, prompt: Prompt, options: Options, paused: bool = False, owner: object = None
     ) -> Request[Generation]:
@@ -248,6 +252,7 @@ class Generator:
                 cached_tokens=cached,
                 seed=options.seed_of(i),
                 details=reply.tokens,
+                prompt_pieces=self._pieces(used) if "attention" in options.inspect else [],
             )
             for i, prompt, used, reply in zip(streams, prompts, kept, replies, strict=True)
         ]

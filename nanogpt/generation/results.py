@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from ..display import View, attention_table, shaded_text
+
 Array = NDArray[np.float32]
 
 
@@ -49,6 +51,7 @@ class Generation:
         cached_tokens: How many of `prompt_tokens` were in the cache from an earlier turn of a chat.
         seed: Repeats this result.
         details: A Token for each id.
+        prompt_pieces: The text of each prompt token, if attention was inspected.
     """
 
     text: str
@@ -59,9 +62,23 @@ class Generation:
     cached_tokens: int
     seed: int
     details: list[Token] = field(repr=False, compare=False)
+    prompt_pieces: list[str] = field(default_factory=list, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.text
+
+    def _repr_html_(self) -> str:
+        return shaded_text((token.text, token.probability) for token in self.details)
+
+    def show_attention(self, index: int = -1, layer: int | None = None) -> View:
+        """What the model looked at to choose one token: each layer's mean, or one layer's heads."""
+        weights = self.details[index].attention
+        if weights is None:
+            raise ValueError("this needs generate(..., inspect='attention')")
+        before = self.prompt_pieces + [token.text for token in self.details[:index]]
+        label, rows = ("layer", weights.mean(1)) if layer is None else ("head", weights[layer])
+        named = {f"{label} {i}": row for i, row in enumerate(rows)}
+        return attention_table(before[-weights.shape[-1] :], named)
 
 
 @dataclass

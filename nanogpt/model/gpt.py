@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..autograd import no_grad
 from ..config import GPTConfig
+from ..display import facts_table
 from ..files import ModelFile, export_model, read_model, write_model
 from ..files.sources import Source
 from ..history import History
@@ -90,6 +91,12 @@ class GPT(Parameters):
             f"{c.n_head} heads, width {c.n_embd}, context {c.block_size}, "
             f"vocabulary {c.vocab_size}, on {self.device})"
         )
+
+    def _repr_html_(self) -> str:
+        file = dataclasses.replace(self._file, tokenizer=self.tokenizer, attached=self._attached)
+        facts = file.facts({name: lora.rank for name, lora in self._adapters.items()})
+        weights = f" with {self.quantization} weights" if self.quantization else ""
+        return facts_table(facts | {"device": f"{self.device}, {self.precision}{weights}"})
 
     def __call__(self, ids: ArrayLike | Tensor) -> Tensor:
         """The float32 logits [batch, length, vocabulary] for ids [batch, length]."""
