@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "../platform.h"
-#include "processor.h"
+#include "../processor.h"
 #include "tier.h"
 
 #define BUFFER_PADDING 256

@@ -3,7 +3,7 @@
 #define NG_CPU_TIER_H
 
 #include "../node.h"
-#include "pool.h"
+#include "../pool.h"
 
 typedef struct {
     void (*run)(const ng_node *node, ng_worker *caller);

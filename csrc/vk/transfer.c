@@ -2,7 +2,7 @@
  * one goes in slices, so that the host fills or empties one while the device moves another. */
 #include <string.h>
 
-#include "../cpu/pool.h"
+#include "../pool.h"
 #include "runtime.h"
 
 #define SLICE_BYTES ((size_t)8 << 20)

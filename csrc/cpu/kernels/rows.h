@@ -2,7 +2,7 @@
 #ifndef NG_CPU_ROWS_H
 #define NG_CPU_ROWS_H
 
-#include "../pool.h"
+#include "../../pool.h"
 #include "functions.h"
 
 /* Independent running sums, which hide the latency of an addition. */

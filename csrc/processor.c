@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../platform.h"
+#include "platform.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>

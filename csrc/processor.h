@@ -1,8 +1,8 @@
 /* Facts about the processor, and its few instructions that are not arithmetic. */
-#ifndef NG_CPU_PROCESSOR_H
-#define NG_CPU_PROCESSOR_H
+#ifndef NG_PROCESSOR_H
+#define NG_PROCESSOR_H
 
-#include "../base.h"
+#include "base.h"
 
 /* As its maker calls it. */
 void ng_processor_name(char *name, size_t size);

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "../platform.h"
+#include "platform.h"
 #include "processor.h"
 
 #define PIECE_DIVISOR 4          /* a piece is this fraction of what is left of a share */

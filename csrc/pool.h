@@ -1,8 +1,8 @@
 /* The persistent threads that kernels spread their work over. */
-#ifndef NG_CPU_POOL_H
-#define NG_CPU_POOL_H
+#ifndef NG_POOL_H
+#define NG_POOL_H
 
-#include "../base.h"
+#include "base.h"
 
 #define CACHE_LINE 64
 #define NG_MAX_THREADS 256
