@@ -1,5 +1,6 @@
 """What the benchmarks share: settings, timing, and the rows that they report."""
 
+import importlib.util
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +18,9 @@ class Settings:
     def gpu(self) -> bool:
         return self.device != "cpu"
 
+    def has_peer(self, module: str) -> bool:
+        return self.peers != "none" and importlib.util.find_spec(module) is not None
+
 
 class Row(NamedTuple):
     """One result. A unit that ends in "/s" is a rate; for the others less is better."""
@@ -28,15 +32,20 @@ class Row(NamedTuple):
     peer: float | None = None
 
     def __str__(self) -> str:
-        text = f"{self.work:34} {_figure(self.ours):>10} {self.unit:9}"
+        text = f"{self.work:44} {_figure(self.ours):>10} {self.unit:9}"
         if self.peer is None:
             return text
         ratio = self.ours / self.peer if self.unit.endswith("/s") else self.peer / self.ours
         return f"{text} {_figure(self.peer):>10} {ratio:6.2f}x  {self.peer_name}"
 
 
-HEADER = f"{'work':34} {'ours':>10} {'':9} {'peer':>10} {'ratio':>7}"
+HEADER = f"{'work':44} {'ours':>10} {'':9} {'peer':>10} {'ratio':>7}"
 Benchmark = Callable[[Settings], Iterator[Row]]
+
+
+def beside(work: str, unit: str, ours: float, peers: dict[str, float]) -> list[Row]:
+    """A row for each peer, or one without any."""
+    return [Row(work, unit, ours, *peer) for peer in peers.items()] or [Row(work, unit, ours)]
 
 
 def _figure(value: float) -> str:

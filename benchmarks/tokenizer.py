@@ -46,7 +46,7 @@ def _train_peer() -> Any:
 def _row(
     work: str, settings: Settings, ours: Callable[[], object], peer: Callable[[], object]
 ) -> Row:
-    seconds = None if settings.peers == "none" else seconds_per_call(peer, settings)
+    seconds = seconds_per_call(peer, settings) if settings.has_peer("tokenizers") else None
     return Row(work, "s", seconds_per_call(ours, settings), "tokenizers", seconds)
 
 

@@ -146,3 +146,11 @@ def generation(
         wait()
 
     return generate
+
+
+def product(m: int, n: int, k: int, gpu: bool) -> Call:
+    """In true fp32: TF32 is off."""
+    torch.set_float32_matmul_precision("highest")
+    device = "cuda" if gpu else "cpu"
+    a, b, out = (torch.randn(shape, device=device) for shape in ((m, k), (k, n), (m, n)))
+    return lambda: torch.mm(a, b, out=out)

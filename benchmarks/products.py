@@ -1,0 +1,52 @@
+"""Matrix products in true fp32 beside PyTorch, and the speed at which memory can be read."""
+
+import functools
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from common import Benchmark, Row, Settings, beside, seconds_per_call
+
+import nanogpt as ng
+
+STREAMED_SHAPE = 1 << 17, 1024  # 512 MiB of float32, which no cache holds
+
+
+def product(m: int, n: int, k: int, settings: Settings) -> Iterator[Row]:
+    rng, work = np.random.default_rng(0), 2e-9 * m * n * k
+    a, b = (
+        ng.asarray(rng.standard_normal(shape, np.float32), device=settings.device)
+        for shape in ((m, k), (k, n))
+    )
+    ours = seconds_per_call(lambda: a @ b, settings, lambda: ng.synchronize(settings.device))
+    peers = {}
+    if settings.has_peer("torch"):
+        import torch_gpt
+
+        call = torch_gpt.product(m, n, k, settings.gpu)
+        peers["PyTorch"] = work / seconds_per_call(call, settings, torch_gpt.wait)
+    yield from beside(f"fp32 product, {m}x{n}x{k}", "GFLOP/s", work / ours, peers)
+
+
+def large_product(settings: Settings) -> Iterator[Row]:
+    size = 4096 if settings.gpu else 2048
+    yield from product(size, size, size, settings)
+
+
+def read_bandwidth(settings: Settings) -> float:
+    """The CPU's GB/s: the better of a NumPy maximum on each core and one long product of ours."""
+    array, cores = np.ones(STREAMED_SHAPE, np.float32), len(os.sched_getaffinity(0))
+    parts = np.array_split(array.view(np.int32).ravel(), cores)
+    with ThreadPoolExecutor(cores) as pool:
+        plain = seconds_per_call(lambda: list(pool.map(np.max, parts)), settings)
+    x, matrix = ng.asarray(array[:1], device="cpu"), ng.asarray(array, device="cpu").T
+    ours = seconds_per_call(lambda: x @ matrix, settings)
+    return array.nbytes / min(plain, ours) / 1e9
+
+
+BENCHMARKS: dict[str, Benchmark] = {
+    "product/large": large_product,
+    "product/odd": functools.partial(product, 1400, 3001, 320),
+    "product/vector": functools.partial(product, 1, 4096, 4096),
+}
