@@ -35,8 +35,7 @@ void start_sums() {
     }
 }
 
-void before_step(uint source, uint chunk) {}
-void multiply(uint source, uint chunk, uint dx) {
+void multiply(uint source, uint dx) {
     uint first = pixels_at(source, dx) + own_column() * column_pitch(source);
     uint spread = spread_of(source), taps = taps_of(source);
     vec4 pixels[SPREAD * ROWS + 2u];
@@ -44,7 +43,7 @@ void multiply(uint source, uint chunk, uint dx) {
         pixels[line] = uintBitsToFloat(quads[first + line]);
     [[unroll]] for (uint dy = 0u; dy < taps; dy++)
         [[unroll]] for (uint j = 0u; j < BLOCKS; j++) {
-            uint at = stage + (team_block() + j) * block_quads(source) + 4u * tap_index(source, dx, dy);
+            uint at = (team_block() + j) * block_quads(source) + 4u * tap_index(source, dx, dy);
             [[unroll]] for (uint k = 0u; k < 4u; k++) {
                 vec4 weight = uintBitsToFloat(quads[at + k]);
                 [[unroll]] for (uint row = 0u; row < ROWS; row++)
@@ -67,16 +66,12 @@ void pool() {
 }
 
 void finish() {
-    const uint shrink = POOL ? 2u : 1u;
     if (POOL) pool();
-    if (own_column() % shrink != 0u) return;
-    [[unroll]] for (uint row = 0u; row < ROWS / shrink; row++) {
-        uvec2 at = tile_corner() + team_corner() + SPREAD * uvec2(own_column(), shrink * row);
-        uint pixel = at.y / shrink * (args.size.x / shrink) + at.x / shrink;
+    if (own_column() % SHRINK != 0u) return;
+    [[unroll]] for (uint row = 0u; row < ROWS / SHRINK; row++)
         [[unroll]] for (uint j = 0u; j < BLOCKS; j++) {
-            uint channel = 4u * (first_block() + j);
-            if (all(lessThan(at, args.size)) && channel < args.out_channels)
-                result_store4(pixel * args.out_channels + channel, relu(sums[row][j]));
+            uint index;
+            if (find_result(own_column(), SHRINK * row, first_block() + j, index))
+                result_store4(4u * index, relu(sums[row][j]));
         }
-    }
 }

@@ -24,28 +24,27 @@ layout(constant_id = 9) const uint DEEP = 1u;
 layout(constant_id = 10) const uint SHARED_QUADS = 1024u;
 layout(constant_id = 11) const uint BLOCK_QUADS = 36u;        // of weights, for one chunk
 layout(constant_id = 12) const uint FOLDED_BLOCK_QUADS = 64u; // the same, with 16 taps for 9
-layout(constant_id = 17) const uint STAGES = 1u;
-layout(constant_id = 18) const uint WEIGHTS = 2u;
 layout(constant_id = 19) const uint FETCH_AT = 0u;
-layout(constant_id = 20) const uint STAGE_QUADS = 0u;
 layout(constant_id = 21) const bool RUNS = false;
-layout(constant_id = 22) const uint STORE = 0u;
 layout(constant_id = 23) const bool SWIZZLE = false;
-
+layout(constant_id = 25) const bool SWIZZLE_IN = false;
+layout(constant_id = 26) const bool UNROLLED = false;
+const bool ROLLED = !UNROLLED;
 layout(constant_id = 24) const bool LOOPED = false;
-const uint X = 0u, SKIP = 1u; // the sources
+const bool MANUAL = !LOOPED;
+
+const uint X = 0u, SKIP = 1u, RESULT = 2u; // the images; the first two are sources
 
 layout(push_constant) uniform Arguments {
-    uvec2 size;        // width and height, before pooling
-    uvec2 chunks;      // by source
-    uvec2 pixel_pitch; // by source, in pieces
-    uvec2 chunk_pitch; // the same
-    uvec2 weights_at;  // by source, in quads
-    uint bias_at;      // in quads
-    uint blocks;       // of weights, in each chunk
-    uint out_channels; // as stored
+    uvec2 size;          // width and height, before pooling
+    uint chunks[2];      // by source
+    uint weights_at[2];  // by source, in quads
+    uint pixel_pitch[3]; // by image, in pieces
+    uint chunk_pitch[3]; // the same
+    uint bias_at;        // in quads
+    uint blocks;         // of weights, for each chunk
+    uint result_pieces;  // of a pixel
     uint run;
-    uint out_pixel_pitch, out_plane_pitch;
 } args;
 
 VIEWS(0, readonly, x)
@@ -56,19 +55,19 @@ shared uvec4 quads[SHARED_QUADS];
 
 const uint THREADS = gl_WorkGroupSize.x;
 const uint SPREAD = FOLDED ? 2u : 1u; // from one of a team's pixels to the next
+const uint SHRINK = POOL ? 2u : 1u;
 const uint TILE_WIDTH = ACROSS * WIDTH, TILE_HEIGHT = DOWN * ROWS;
 
 uvec4 load_piece(uint source, uint index);
 uvec4 widen_piece(uvec4 bits);
 uint team_index();
 void start_sums();
-void before_step(uint source, uint chunk);
-void multiply(uint source, uint chunk, uint dx);
+void multiply(uint source, uint dx);
 void finish();
 
 // ---- Places ----
 
-uint tile_row, stage = 0u;
+uint tile_row;
 uvec2 tile_corner() { return uvec2(gl_WorkGroupID.y * TILE_WIDTH, tile_row * TILE_HEIGHT); }
 uint team_block() { return team_index() / (ACROSS * DOWN) * BLOCKS; } // within the workgroup's
 uint first_block() { return gl_WorkGroupID.x * DEEP * BLOCKS + team_block(); }
@@ -85,14 +84,14 @@ uint spread_of(uint source) { return is_halved(source) ? 1u : SPREAD; }
 uint columns_of(uint source) { return is_halved(source) ? TILE_WIDTH / 2u : TILE_WIDTH; }
 uint lines_of(uint source) { return (is_halved(source) ? TILE_HEIGHT / 2u : TILE_HEIGHT) + 2u; }
 uint block_quads(uint source) { return is_halved(source) ? FOLDED_BLOCK_QUADS : BLOCK_QUADS; }
-uint weight_quads(uint source) { return WEIGHTS == 2u ? DEEP * BLOCKS * block_quads(source) : 0u; }
+uint weight_quads(uint source) { return DEEP * BLOCKS * block_quads(source); }
 
 // Shared memory has the weights, then the pixels column by column. The odd pitch between a team's
 // neighbouring pixels avoids bank conflicts.
 uint column_pitch(uint source) { return spread_of(source) * lines_of(source) * PIECES + 1u; }
 uint column_at(uint source, uint column) {
     uint spread = spread_of(source);
-    return stage + weight_quads(source) + column / spread * column_pitch(source) +
+    return weight_quads(source) + column / spread * column_pitch(source) +
            column % spread * lines_of(source) * PIECES;
 }
 
@@ -106,6 +105,18 @@ uint pixels_at(uint source, uint dx) {
 uint tap_index(uint source, uint dx, uint dy) {
     uvec2 parity = is_halved(source) ? team_corner() % 2u : uvec2(0u);
     return (parity.y * 2u + parity.x) * 4u + dx * taps_of(source) + dy;
+}
+
+uint piece_index(uint image, uint pixel, uint piece) {
+    return pixel * args.pixel_pitch[image] + piece / PIECES * args.chunk_pitch[image] +
+           piece % PIECES;
+}
+
+// Where a piece of one of the team's pixels goes, if anywhere.
+bool find_result(uint column, uint row, uint piece, out uint index) {
+    uvec2 at = tile_corner() + team_corner() + SPREAD * uvec2(column, row);
+    index = piece_index(RESULT, at.y / SHRINK * (args.size.x / SHRINK) + at.x / SHRINK, piece);
+    return at.x < args.size.x && at.y < args.size.y && piece < args.result_pieces;
 }
 
 // ---- From memory to shared memory ----
@@ -123,7 +134,7 @@ uint weight_turns(uint source) { return ceil_div(weight_quads(source), THREADS);
 // The column, line and piece of this invocation's turn. The line may be past the last.
 uvec3 place_of(uint source, uint turn) {
     uint thread = gl_LocalInvocationID.x, columns = columns_of(source), pixel = thread / PIECES;
-    if (SWIZZLE && spread_of(source) == 1u) pixel = (pixel & ~7u) | ((pixel & 3u) << 1) | ((pixel & 7u) >> 2);
+    if (SWIZZLE_IN && spread_of(source) == 1u) pixel = (pixel & ~7u) | ((pixel & 3u) << 1) | ((pixel & 7u) >> 2);
     if (turn < inner_turns(source))
         return uvec3(1u + pixel % columns, turn * lines_at_once(source) + pixel / columns,
                      thread % PIECES);
@@ -171,7 +182,7 @@ void stash(uint source) {
     }
     [[unroll]] for (uint turn = 0u; turn < weight_turns(source); turn++)
         if (has_weight(source, turn))
-            quads[stage + turn * THREADS + gl_LocalInvocationID.x] = fetched[pixel_turns(source) + turn];
+            quads[turn * THREADS + gl_LocalInvocationID.x] = fetched[pixel_turns(source) + turn];
 }
 
 // ---- The loop ----
@@ -188,21 +199,19 @@ void fetch_next(uint source, uint chunk) {
 void add_source(uint source) {
     [[dont_unroll]] for (uint chunk = 0u; chunk < args.chunks[source]; chunk++) {
         if (FETCH_AT == 3u) fetch(source, chunk, tile_row);
-        before_step(source, chunk);
-        if (FETCH_AT == 3u && STAGES == 1u) barrier();
+        if (FETCH_AT == 3u) barrier();
         stash(source);
         barrier();
-#ifdef NATIVE_HALF
+        if (!ROLLED) {
         [[unroll]] for (uint dx = 0u; dx < taps_of(source); dx++) {
             if (FETCH_AT < 3u && dx == min(FETCH_AT, taps_of(source) - 1u)) fetch_next(source, chunk);
-            multiply(source, chunk, dx);
+            multiply(source, dx);
         }
-#else
+        } else {
         if (FETCH_AT < 3u) fetch_next(source, chunk);
-        [[dont_unroll]] for (uint dx = 0u; dx < taps_of(source); dx++) multiply(source, chunk, dx);
-#endif
-        if (STAGES == 2u) stage = STAGE_QUADS - stage;
-        else if (FETCH_AT != 3u) barrier();
+        [[dont_unroll]] for (uint dx = 0u; dx < taps_of(source); dx++) multiply(source, dx);
+        }
+        if (FETCH_AT != 3u) barrier();
     }
 }
 
@@ -214,6 +223,8 @@ void main() {
         start_sums();
         if (HAS_SKIP) add_source(SKIP);
         add_source(X);
+        if (FETCH_AT == 3u) barrier();
         finish();
+        if (RUNS && FETCH_AT != 3u) barrier();
     } while (RUNS && ++tile_row < end_row);
 }

@@ -22,13 +22,14 @@ enum {
     BLOCK,
     CHUNK,
     TYPE,
-    STAGES,
 };
+
+enum { RESULT = NG_VK_CONV_SOURCES }; /* the last of their images */
 
 /* Their push constants. */
 typedef struct {
-    uint32_t size[2], chunks[2], pixel_pitch[2], chunk_pitch[2], weights_at[2];
-    uint32_t bias_at, blocks, out_channels, run, out_pixel_pitch, out_plane_pitch;
+    uint32_t size[2], chunks[2], weights_at[2], pixel_pitch[3], chunk_pitch[3];
+    uint32_t bias_at, blocks, result_pieces, run;
 } arguments;
 
 typedef struct {
@@ -38,19 +39,17 @@ typedef struct {
 
 /* The fastest on a large image comes first. The last of each kind fits any device. */
 static const tile PLAIN_TILES[] = {
-    {8, 2, 2, 2, 4},
-    {2, 2, 2, 2, 4},
-    {2, 1, 4, 4, 1},
+    {4, 2, 2, 2, 4},
+    {4, 1, 4, 4, 1},
 };
 static const tile MATRIX_TILES[] = {
-    {8, 2, 2, 2, 1},
-    {2, 2, 2, 2, 1},
-    {2, 1, 2, 2, 1},
+    {8, 2, 2, 2, 1}, {4, 2, 2, 2, 1}, {2, 2, 2, 2, 1}, {4, 1, 2, 2, 1}, {2, 1, 2, 2, 1},
 };
 
 typedef struct {
     const ng_vk_caps *caps;
     const ng_conv_params *params;
+    int layer;
     ng_vk_conv_layout layout;
 } layer_job;
 
@@ -85,6 +84,9 @@ static uint32_t shared_quads(const layer_job *job, const tile *t) {
 }
 
 static bool fits(const layer_job *job, const tile *t) {
+    /* Devices with smaller matrices have fewer registers, or compile each product slowly. */
+    const ng_vk_matrix_shape *matrix = job->layout.matrix;
+    if (matrix && 32 * (uint32_t)t->rows > matrix->m * matrix->n) return false;
     return job->layout.narrow == (t->blocks == 1) &&
            job->layout.blocks % (t->blocks * t->deep) == 0 &&
            threads_of(job, t) <= job->caps->max_invocations &&
@@ -116,21 +118,32 @@ static int stored_outputs(const ng_vk_conv_layout *layout) {
     return layout->narrow ? 4 : ng_conv_padded(layout->outputs);
 }
 
+/* A piece is what an invocation loads or stores at once. */
+static int pieces_in(const ng_vk_conv_layout *layout, int channels) {
+    return (int)ng_ceil_div(channels, layout->matrix ? 8 : 4);
+}
+
+/* Between layers, each chunk of channels is an image of its own, so that a step reads whole cache
+ * lines. */
+static void set_pitches(arguments *args, const layer_job *job, int image, int channels,
+                        bool between_layers) {
+    uint32_t chunk = pieces_in(&job->layout, job->layout.chunk);
+    args->pixel_pitch[image] = between_layers ? chunk : (uint32_t)pieces_in(&job->layout, channels);
+    args->chunk_pitch[image] = between_layers ? chunk * args->size[0] * args->size[1] : chunk;
+}
+
 static arguments arguments_of(const layer_job *job) {
     const ng_vk_conv_layout *layout = &job->layout;
-    int piece = layout->matrix ? 8 : 4;
     arguments args = {.size = {job->params->width, job->params->height},
                       .bias_at = layout->bias_at,
                       .blocks = layout->blocks,
-                      .out_channels = stored_outputs(layout),
-                      .out_pixel_pitch = stored_outputs(layout) / 8,
-                      .out_plane_pitch = 2};
+                      .result_pieces = pieces_in(layout, stored_outputs(layout))};
     for (int i = 0; i < NG_VK_CONV_SOURCES; i++) {
         args.chunks[i] = layout->sources[i].chunks;
-        args.pixel_pitch[i] = ng_conv_padded(layout->sources[i].channels) / piece;
-        args.chunk_pitch[i] = layout->chunk / piece;
         args.weights_at[i] = layout->sources[i].at;
+        set_pitches(&args, job, i, ng_conv_padded(layout->sources[i].channels), job->layer > 0);
     }
+    set_pitches(&args, job, RESULT, stored_outputs(layout), job->layer < job->params->layers - 1);
     return args;
 }
 
@@ -160,8 +173,6 @@ static ng_vk_dispatch dispatch_of(const layer_job *job, const tile *t) {
                 [BLOCK] = layout->block,
                 [CHUNK] = layout->chunk,
                 [TYPE] = type,
-                [STAGES] = 1,
-                [STAGES + 1] = 2,
             },
         .full_subgroups = layout->matrix != NULL,
     };
@@ -176,7 +187,7 @@ bool ng_vk_lower_conv(ng_vk_lowering *lowering) {
     const ng_operand *operands = lowering->node->operands;
     ng_operand x = operands[NG_CONV_X];
     for (int layer = 0; layer < p->layers; layer++) {
-        layer_job job = {lowering->caps, p, ng_vk_conv_layout_of(lowering->caps, p, layer)};
+        layer_job job = {lowering->caps, p, layer, ng_vk_conv_layout_of(lowering->caps, p, layer)};
         const tile *t = choose(&job);
         if (!t) return ng_fail(NG_DEVICE_ERROR, "no convolution kernel fits this device's limits");
         int64_t count = p->height * p->width * stored_outputs(&job.layout);
