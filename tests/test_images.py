@@ -75,8 +75,8 @@ def test_png_palettes_and_transparent_colours(read):
 
 def test_png_of_one_bit():
     bits = noise(1)[..., 0] > 0.5
-    PIL.Image.fromarray(bits).save("a.png")
-    assert_array_equal(read_image("a.png").pixels[..., 0], bits * 255)
+    PIL.Image.fromarray(bits).save("a.png", transparency=1)
+    assert_array_equal(read_image("a.png").pixels, np.dstack([bits, ~bits]) * 255)
 
 
 @pytest.mark.parametrize(("stored", "power"), [(100_000, 1), (55_556, 1.8), (45_455, None)])
@@ -102,15 +102,18 @@ def test_png_text_and_resolution_are_kept(read):
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg"])
-def test_profiles_are_kept_and_obeyed(suffix):
+def test_profiles_are_kept_or_pointed_out(suffix):
     srgb = PIL.ImageCms.ImageCmsProfile(PIL.ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
     PIL.Image.fromarray(pixels := noise(3, "u1")).save("a.png", icc_profile=swapped)
     write_image(f"b.{suffix}", read_image("a.png"))
     with PIL.Image.open(f"b.{suffix}") as picture:
         assert picture.info["icc_profile"] == swapped
+    with pytest.warns(UserWarning, match="without regard to the ICC profile"):
+        write_image("b.pfm", read_image(f"b.{suffix}"))
+    PIL.Image.fromarray(pixels).save("a.png", icc_profile=srgb)
     write_image("b.pfm", read_image("a.png"))
-    assert_allclose(read_image("b.pfm").pixels, from_srgb(pixels[..., ::-1] / 255), atol=5e-3)
+    assert_allclose(read_image("b.pfm").pixels, from_srgb(pixels / 255), atol=1e-6)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -124,6 +127,10 @@ def test_jpeg_is_turned_upright(read, orientation):
     with PIL.Image.open("a.JPEG") as picture:
         assert (picture.getexif().get(0x0112, 1), picture.getexif()[0x013B]) == (1, "Artist")
         assert np.abs(np.asarray(picture) - upright).mean() < 5
+    write_image("a.png", read(data))
+    assert_array_equal(read_image("a.png").pixels, read(data).pixels)
+    with PIL.Image.open("a.png") as picture:
+        assert picture.getexif()[0x013B] == "Artist"
 
 
 def test_cmyk_jpeg_becomes_rgb(read):
@@ -282,6 +289,8 @@ def test_an_exr_that_lacks_its_last_part_is_refused(read, folder):
         (b"GIF89a", "begins with b'GIF89a'"),
         (png(noise(3, "u1"), chunk(b"acTL", bytes(8))), "animated"),
         (png(noise(3, "u1"))[:99] + b"?" + png(noise(3, "u1"))[100:], "damaged"),
+        (png(noise(3, "u2"))[:33] + png(noise(3, "u2")[:5])[33:], "truncated"),
+        (png(noise(3, "u1"))[:33] + png(noise(3, "u1")[:5])[33:], "truncated"),
         (b"PF\n0 4\n-1\n", "size 0x4"),
         (b"PF\n99999999 99999999\n-1\n", "truncated"),
         (pfm(noise()) + b"more", "damaged"),

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import raster
 from .image import Image, Pixels
 
 
@@ -50,7 +49,7 @@ def linear_color(image: Image) -> Pixels:
     """The light that an image's colours stand for, without regard to alpha."""
     if image.is_float:
         return image.color
-    color = image.color if image.gamma == 1 else raster.in_srgb(image)
+    color = image.color
     levels = unit(np.arange(np.iinfo(color.dtype).max + 1, dtype=color.dtype))
     return np.asarray(_decode(levels, image.gamma)[color])
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import FormatError, warn
 from ..files.atomic import atomic_write
-from . import convert, passes, pfm, radiance, raster
+from . import convert, jpeg, passes, pfm, png, radiance
 from .exr import Exr
 from .image import Image
 
@@ -39,10 +39,10 @@ class Format:
 
 _BYTES, _FLOATS = {8: np.uint8}, {32: np.float32}
 # fmt: off
-PNG = Format("PNG", (".png",), (raster.PNG_SIGNATURE,),
-             raster.decode_png, raster.encode_png, {**_BYTES, 16: np.uint16}, alpha=True)
+PNG = Format("PNG", (".png",), (png.SIGNATURE,),
+             png.decode, png.encode, {**_BYTES, 16: np.uint16}, alpha=True)
 JPEG = Format("JPEG", (".jpg", ".jpeg"), (b"\xff\xd8\xff",),
-              raster.decode_jpeg, raster.encode_jpeg, _BYTES)
+              jpeg.decode, jpeg.encode, _BYTES)
 PFM = Format("PFM", (".pfm",), (b"PF", b"Pf"), pfm.decode, pfm.encode, _FLOATS)
 HDR = Format("Radiance HDR", (".hdr",), (b"#?",), radiance.decode, radiance.encode, _FLOATS)
 EXR = Format("EXR", (".exr",), (b"\x76\x2f\x31\x01",),
@@ -83,11 +83,13 @@ def read_image(path: StrPath, layer: str | None = None) -> Image:
     return file.image(passes.choose(file.layers, "color", [layer] if layer else [])[0].target)
 
 
-def _warn_of_losses(image: Image, format: Format) -> None:
+def _warn_of_losses(image: Image, converted: Image, format: Format) -> None:
     if not format.alpha and not convert.is_opaque(image):
         warn(UserWarning(f"{format.name} has no alpha, so the image is shown in front of black"))
     space = image.metadata.get("color_space")
-    if space and not (format is PNG and "png" in image.metadata):
+    is_kept = format is PNG and "png" in image.metadata
+    is_kept |= format in (PNG, JPEG) and "icc_profile" in converted.metadata
+    if space and not is_kept:
         warn(UserWarning(f"the colours are written as sRGB's, without regard to {space}"))
 
 
@@ -108,8 +110,9 @@ def encode(
     """What write_file takes to store an image. `vectors` says that it holds directions."""
     dtype, image = format.sample_type(depth, image.pixels.dtype), image.whole()
     if not vectors:
-        _warn_of_losses(image, format)
-        return format.encode(_converted(image, format, dtype))
+        converted = _converted(image, format, dtype)
+        _warn_of_losses(image, converted, format)
+        return format.encode(converted)
     image = image if format.alpha else replace(image, pixels=image.color)
     return format.encode(convert.recode_vectors(image, dtype))
 
