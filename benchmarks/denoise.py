@@ -62,10 +62,8 @@ def pytorch(network: str, images: list[Any], settings: Settings) -> list[tuple[s
     compiled = settings.peers == "best"
     name = "PyTorch compiled, one CUDA graph" if compiled else "PyTorch eager"
     calls = torch_unet.denoising(network, images, compiled)
-    return [
-        (f"{name}, the network alone", seconds_per_call(call, settings, torch_gpt.wait) * 1e3)
-        for call in calls
-    ]
+    times = [seconds_per_call(call, settings, torch_gpt.wait) * 1e3 for call in calls]
+    return [(f"{name}, network only", times[0]), (f"{name}, network and copies", times[1])]
 
 
 def frame(network: str, height: int, width: int, settings: Settings) -> Iterator[Row]:

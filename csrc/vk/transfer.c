@@ -7,6 +7,7 @@
 
 #define SLICE_BYTES ((size_t)8 << 20)
 #define COPY_GRAIN ((int64_t)128 << 10) /* bytes */
+#define PAGE_BYTES 4096
 
 typedef enum { UPLOAD, DOWNLOAD } direction;
 
@@ -53,11 +54,17 @@ static void copy_part(const void *context, int64_t begin, int64_t end, ng_worker
     memcpy(copy->to + begin, copy->from + begin, (size_t)(end - begin));
 }
 
+static void touch_part(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+    const host_copy *copy = context;
+    (void)worker;
+    for (int64_t i = begin; i < end; i += PAGE_BYTES) copy->to[i] = 0;
+}
+
 /* One core copies several times slower than the bus does, so this borrows the CPU's threads. */
-static bool copy_on_host(host_copy copy, size_t bytes) {
+static bool on_host(ng_task *task, host_copy copy, size_t bytes) {
     ng_caller caller;
     if (!ng_cpu_backend.open(ng_cpu_backend.device(0)) || !ng_worker_enter(&caller)) return false;
-    ng_parallel(&caller.worker, copy_part, &copy, (int64_t)bytes, COPY_GRAIN);
+    ng_parallel(&caller.worker, task, &copy, (int64_t)bytes, COPY_GRAIN);
     ng_worker_leave(&caller);
     return true;
 }
@@ -96,7 +103,7 @@ bool ng_vk_write(ng_vk_device *device, ng_buffer *buffer, size_t offset, const v
     for (size_t i = 0; i * SLICE_BYTES < bytes; i++) {
         char *staging = await_slice(device, i);
         const host_copy copy = {staging, (const char *)data + i * SLICE_BYTES};
-        if (!staging || !copy_on_host(copy, slice_bytes(i, bytes)) ||
+        if (!staging || !on_host(copy_part, copy, slice_bytes(i, bytes)) ||
             !submit_slice(device, UPLOAD, buffer, offset, bytes, i))
             return false;
     }
@@ -116,8 +123,10 @@ bool ng_vk_read(ng_vk_device *device, ng_buffer *buffer, size_t offset, void *da
             if (!await_slice(device, asked) ||
                 !submit_slice(device, DOWNLOAD, buffer, offset, bytes, asked))
                 return false;
+        /* A fresh array's page faults are taken while the device is still at work. */
+        if (i == 0 && !on_host(touch_part, (host_copy){data, NULL}, bytes)) return false;
         const host_copy copy = {(char *)data + i * SLICE_BYTES, await_slice(device, i)};
-        if (!copy.from || !copy_on_host(copy, slice_bytes(i, bytes))) return false;
+        if (!copy.from || !on_host(copy_part, copy, slice_bytes(i, bytes))) return false;
     }
     return true;
 }
