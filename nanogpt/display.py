@@ -92,7 +92,7 @@ def plot_history(history: History, axes: Any = None) -> Any:
 
 def before_after(noisy: ArrayLike, clean: ArrayLike, *, exposure: float = 1.0) -> View:
     """Two images side by side. Float images are linear, and are shown times `exposure`, in sRGB."""
-    from .images import Image, convert, raster
+    from .images import Image, convert, png
 
     def figure(caption: str, image: ArrayLike) -> str:
         pixels = np.atleast_3d(image)
@@ -101,7 +101,7 @@ def before_after(noisy: ArrayLike, clean: ArrayLike, *, exposure: float = 1.0) -
         picture = Image(pixels)
         if picture.is_float:
             picture = Image(picture.color * np.float32(exposure), gamma=1)
-        data = base64.b64encode(raster.encode_png(convert.to_integer(picture, np.uint8))).decode()
+        data = base64.b64encode(png.encode(convert.to_integer(picture, np.uint8))).decode()
         return (
             '<figure style="display:inline-block;max-width:48%;margin:0 1% 0 0">'
             f'<img alt="{caption}" src="data:image/png;base64,{data}">'
