@@ -9,7 +9,8 @@
 // sees 2x2 pixels of x, through sums of the 3x3 weights that are its own. So that a team needs only
 // one such set, its pixels are two apart.
 //
-// The kernel defines PIECES, the quads of one pixel's chunk in shared memory, before including this.
+// The kernel defines WIDTH, and PIECES, the quads of one pixel's chunk in shared memory, before
+// including this. csrc/vk/conv_weights.h describes the weights.
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const bool FOLDED = false;
@@ -24,14 +25,7 @@ layout(constant_id = 9) const uint DEEP = 1u;
 layout(constant_id = 10) const uint SHARED_QUADS = 1024u;
 layout(constant_id = 11) const uint BLOCK_QUADS = 36u;        // of weights, for one chunk
 layout(constant_id = 12) const uint FOLDED_BLOCK_QUADS = 64u; // the same, with 16 taps for 9
-layout(constant_id = 19) const uint FETCH_AT = 0u;
-layout(constant_id = 21) const bool RUNS = false;
-layout(constant_id = 23) const bool SWIZZLE = false;
-layout(constant_id = 25) const bool SWIZZLE_IN = false;
-layout(constant_id = 26) const bool UNROLLED = false;
-const bool ROLLED = !UNROLLED;
-layout(constant_id = 24) const bool LOOPED = false;
-const bool MANUAL = !LOOPED;
+layout(constant_id = 17) const bool UNROLLED = false;
 
 const uint X = 0u, SKIP = 1u, RESULT = 2u; // the images; the first two are sources
 
@@ -44,7 +38,6 @@ layout(push_constant) uniform Arguments {
     uint bias_at;        // in quads
     uint blocks;         // of weights, for each chunk
     uint result_pieces;  // of a pixel
-    uint run;
 } args;
 
 VIEWS(0, readonly, x)
@@ -58,17 +51,16 @@ const uint SPREAD = FOLDED ? 2u : 1u; // from one of a team's pixels to the next
 const uint SHRINK = POOL ? 2u : 1u;
 const uint TILE_WIDTH = ACROSS * WIDTH, TILE_HEIGHT = DOWN * ROWS;
 
-uvec4 load_piece(uint source, uint index);
-uvec4 widen_piece(uvec4 bits);
 uint team_index();
+uvec4 load_piece(uint source, uint index);
+uvec4 widen_piece(uvec4 bits); // from what was loaded to what shared memory holds
 void start_sums();
-void multiply(uint source, uint dx);
+void multiply(uint source, uint dx); // adds one column of taps
 void finish();
 
 // ---- Places ----
 
-uint tile_row;
-uvec2 tile_corner() { return uvec2(gl_WorkGroupID.y * TILE_WIDTH, tile_row * TILE_HEIGHT); }
+uvec2 tile_corner() { return gl_WorkGroupID.yz * uvec2(TILE_WIDTH, TILE_HEIGHT); }
 uint team_block() { return team_index() / (ACROSS * DOWN) * BLOCKS; } // within the workgroup's
 uint first_block() { return gl_WorkGroupID.x * DEEP * BLOCKS + team_block(); }
 
@@ -128,13 +120,14 @@ uint inner_turns(uint source) { return ceil_div(lines_of(source), lines_at_once(
 uint pixel_turns(uint source) {
     return inner_turns(source) + ceil_div(2u * PIECES * lines_of(source), THREADS);
 }
-
 uint weight_turns(uint source) { return ceil_div(weight_quads(source), THREADS); }
 
 // The column, line and piece of this invocation's turn. The line may be past the last.
 uvec3 place_of(uint source, uint turn) {
     uint thread = gl_LocalInvocationID.x, columns = columns_of(source), pixel = thread / PIECES;
-    if (SWIZZLE_IN && spread_of(source) == 1u) pixel = (pixel & ~7u) | ((pixel & 3u) << 1) | ((pixel & 7u) >> 2);
+    // Even columns first: their pairs of quads share no bank.
+    if (PIECES == 2u && spread_of(source) == 1u)
+        pixel = (pixel & ~7u) | ((pixel & 3u) << 1) | ((pixel & 7u) >> 2);
     if (turn < inner_turns(source))
         return uvec3(1u + pixel % columns, turn * lines_at_once(source) + pixel / columns,
                      thread % PIECES);
@@ -150,12 +143,11 @@ bool has_weight(uint source, uint turn) {
            turn * THREADS + gl_LocalInvocationID.x < weight_quads(source);
 }
 
-const uint MOST_TURNS = 32u;
-uvec4 fetched[MOST_TURNS];
+uvec4 fetched[SHARED_QUADS / THREADS + 4u];
 
-void fetch(uint source, uint chunk, uint row) {
+void fetch(uint source, uint chunk) {
     uint halving = is_halved(source) ? 1u : 0u, shift = source == X ? X_SHIFT : 0u;
-    uvec2 corner = (uvec2(tile_corner().x, row * TILE_HEIGHT) >> halving) - 1u, size = args.size >> halving;
+    uvec2 corner = (tile_corner() >> halving) - 1u, size = args.size >> halving;
     uint index, stride = lines_at_once(source) * size.x * args.pixel_pitch[source];
     [[unroll]] for (uint turn = 0u; turn < pixel_turns(source); turn++) {
         uvec3 place = place_of(source, turn);
@@ -187,44 +179,25 @@ void stash(uint source) {
 
 // ---- The loop ----
 
-const uint FIRST = HAS_SKIP ? SKIP : X;
-uint end_row;
-
-void fetch_next(uint source, uint chunk) {
-    if (chunk + 1u < args.chunks[source]) fetch(source, chunk + 1u, tile_row);
-    else if (source == SKIP) fetch(X, 0u, tile_row);
-    else if (RUNS && tile_row + 1u < end_row) fetch(FIRST, 0u, tile_row + 1u);
-}
-
 void add_source(uint source) {
     [[dont_unroll]] for (uint chunk = 0u; chunk < args.chunks[source]; chunk++) {
-        if (FETCH_AT == 3u) fetch(source, chunk, tile_row);
-        if (FETCH_AT == 3u) barrier();
         stash(source);
         barrier();
-        if (!ROLLED) {
-        [[unroll]] for (uint dx = 0u; dx < taps_of(source); dx++) {
-            if (FETCH_AT < 3u && dx == min(FETCH_AT, taps_of(source) - 1u)) fetch_next(source, chunk);
-            multiply(source, dx);
-        }
+        if (chunk + 1u < args.chunks[source]) fetch(source, chunk + 1u);
+        else if (source == SKIP) fetch(X, 0u);
+        if (UNROLLED) {
+            [[unroll]] for (uint dx = 0u; dx < taps_of(source); dx++) multiply(source, dx);
         } else {
-        if (FETCH_AT < 3u) fetch_next(source, chunk);
-        [[dont_unroll]] for (uint dx = 0u; dx < taps_of(source); dx++) multiply(source, dx);
+            [[dont_unroll]] for (uint dx = 0u; dx < taps_of(source); dx++) multiply(source, dx);
         }
-        if (FETCH_AT != 3u) barrier();
+        barrier();
     }
 }
 
 void main() {
-    tile_row = gl_WorkGroupID.z * (RUNS ? args.run : 1u);
-    end_row = min(tile_row + args.run, ceil_div(args.size.y, TILE_HEIGHT));
-    if (FETCH_AT < 3u) fetch(FIRST, 0u, tile_row);
-    do {
-        start_sums();
-        if (HAS_SKIP) add_source(SKIP);
-        add_source(X);
-        if (FETCH_AT == 3u) barrier();
-        finish();
-        if (RUNS && FETCH_AT != 3u) barrier();
-    } while (RUNS && ++tile_row < end_row);
+    fetch(HAS_SKIP ? SKIP : X, 0u);
+    start_sums();
+    if (HAS_SKIP) add_source(SKIP);
+    add_source(X);
+    finish();
 }

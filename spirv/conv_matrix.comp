@@ -4,8 +4,9 @@
 // block of BLOCK. A column of taps stays in registers while the rows pass, and each row serves all
 // of these taps.
 //
-// Of two neighbouring blocks, one has the even channels and one the odd. Element by element, their
-// sums therefore make the words of the result, whichever invocation holds which.
+// A team has two blocks, one with even channels and one with odd. Element by element, their sums
+// therefore make the words of the result, whichever invocation holds which. A result of four
+// channels has a single block.
 #version 450
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
@@ -26,7 +27,7 @@ const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor;
 const int BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
 const uint LANES = THREADS / (ACROSS * DOWN * DEEP);
-const bool NARROW = BLOCKS == 1u; // the result has four channels
+const bool NARROW = BLOCKS == 1u;
 
 Sums sums[ROWS][BLOCKS];
 
@@ -67,28 +68,14 @@ void multiply(uint source, uint dx) {
 
 // ---- Writing the result ----
 
-const uint PAIRS = (BLOCKS + 1u) / 2u;
-Sums words[ROWS / SHRINK][PAIRS]; // two f16 results in the bits of each
-
-// The loop over elements is outermost because NVIDIA's compiler unrolls no loop that has it inside,
-// and the sums would then live in memory.
-void make_words() {
-    [[unroll]] for (int i = 0; i < words[0][0].length(); i++)
-        [[unroll]] for (uint row = 0u; row < ROWS / SHRINK; row++)
-            [[unroll]] for (uint j = 0u; j < PAIRS; j++) {
-                uint top = SHRINK * row, bottom = top + SHRINK - 1u;
-                uint even = 2u * j, odd = min(even + 1u, BLOCKS - 1u);
-                vec2 pair = vec2(sums[top][even][i], sums[top][odd][i]);
-                if (POOL) pair = max(pair, vec2(sums[bottom][even][i], sums[bottom][odd][i]));
-                words[row][j][i] = uintBitsToFloat(packFloat2x16(max(f16vec2(pair), f16vec2(0.0))));
-            }
-}
-Sums words_of(uint row, uint j) {
-    uint below = POOL ? row + 1u : row, odd = NARROW ? j : j + 1u;
+// Pairs of f16 results, as the bits of f32 sums. POOL takes in the next row.
+Sums words_of(uint row) {
+    const uint odd = BLOCKS - 1u;
+    uint below = row + SHRINK - 1u;
     Sums words;
     [[unroll]] for (int i = 0; i < words.length(); i++) {
-        vec2 pair = vec2(sums[row][j][i], sums[row][odd][i]);
-        if (POOL) pair = max(pair, vec2(sums[below][j][i], sums[below][odd][i]));
+        vec2 pair = vec2(sums[row][0][i], sums[row][odd][i]);
+        if (POOL) pair = max(pair, vec2(sums[below][0][i], sums[below][odd][i]));
         words[i] = uintBitsToFloat(packFloat2x16(max(f16vec2(pair), f16vec2(0.0))));
     }
     return words;
@@ -110,20 +97,19 @@ const uint STRIP_QUADS = WIDTH / SHRINK * PIXEL_QUADS;
 const uint STRIP_TURNS = (STRIP_QUADS + LANES - 1u) / LANES;
 
 // A row passes through shared memory, where it is known which pixel is which.
-void write_strip(uint row, uint j) {
+void write_row(uint row) {
+    if (row >= ROWS || row % SHRINK != 0u) return;
     uint strip = team_index() * WIDTH * STRIP_PITCH;
-    if (MANUAL) coopMatStore(words_of(SHRINK * row, 2u * j), quads, strip, STRIP_PITCH, BY_ROWS); else
-    coopMatStore(words[row][j], quads, strip, STRIP_PITCH, BY_ROWS);
+    coopMatStore(words_of(row), quads, strip, STRIP_PITCH, BY_ROWS);
     subgroup_shared_barrier();
     [[unroll]] for (uint turn = 0u; turn < STRIP_TURNS; turn++) {
         uint task = turn * LANES + gl_SubgroupInvocationID, index;
         uint column = task % STRIP_QUADS / PIXEL_QUADS * SHRINK, quad = task % PIXEL_QUADS;
-        if (SWIZZLE && !NARROW) column = task / 2u % (WIDTH / SHRINK) * SHRINK, quad = task % 2u + task / (2u * WIDTH / SHRINK) * 2u;
         uvec4 bits = quads[strip + column * STRIP_PITCH + quad];
         if (POOL) bits = larger_halves(bits, quads[strip + (column + 1u) * STRIP_PITCH + quad]);
-        uint piece = (first_block() + 2u * j) * (BLOCK / 8u) + quad;
+        uint piece = first_block() * (BLOCK / 8u) + quad;
         bool busy = STRIP_QUADS % LANES == 0u || task < STRIP_QUADS;
-        if (find_result(column, SHRINK * row, piece, index) && busy) {
+        if (find_result(column, row, piece, index) && busy) {
             if (NARROW) result_pairs[index] = (bits.xz & 0xFFFFu) | (bits.yw << 16);
             else result_quads[index] = bits;
         }
@@ -131,10 +117,9 @@ void write_strip(uint row, uint j) {
     subgroup_shared_barrier();
 }
 
+// NVIDIA's compiler unrolls no loop around one over a matrix's elements. The sums would then live
+// in memory, at a tenth of the speed.
 void finish() {
-#define ROW(r) if (r < ROWS / SHRINK) { write_strip(r, 0u); if (BLOCKS > 2u) write_strip(r, 1u); }
-    if (MANUAL) { ROW(0u) ROW(1u) ROW(2u) ROW(3u) ROW(4u) ROW(5u) ROW(6u) ROW(7u) return; }
-    make_words();
-    [[unroll]] for (uint row = 0u; row < ROWS / SHRINK; row++)
-        [[unroll]] for (uint j = 0u; j < PAIRS; j++) write_strip(row, j);
+    write_row(0u), write_row(1u), write_row(2u), write_row(3u);
+    write_row(4u), write_row(5u), write_row(6u), write_row(7u);
 }

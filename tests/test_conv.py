@@ -120,6 +120,15 @@ def test_stage(case, dtype, device):
     np.testing.assert_array_equal(ours, again)
 
 
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("size", [(98, 202), (134, 270)], ids=str)
+def test_the_tiles_that_fill_a_gpu(size, dtype, device):
+    if {d.id: d.kind for d in ng.devices()}[device] in ("cpu", "software"):
+        pytest.skip("small images already use this device's largest tiles")
+    test_stage(down(*size, 9, 32, 48), dtype, device)
+    test_stage(up(*size, 9, 40, 32, 32, 3), dtype, device)
+
+
 def test_images_that_do_not_fit_a_stage(device):
     case = Case(0, 0, (9, 8), skip=3, pool=True)
     stage, _ = make_stage(case, "float32", device, np.random.default_rng(0))

@@ -5,10 +5,15 @@
 
 #define QUAD 16
 
+/* The matrix kernel moves whole quads. Its smallest workgroup has four subgroups, which load whole
+ * rows of its tile at once. */
 static const ng_vk_matrix_shape *matrix_for(const ng_vk_caps *caps, ng_dtype dtype) {
     const ng_vk_matrix_shape *shape = &caps->matrix[NG_F16];
-    bool whole_quads = shape->m % 8 == 0 && shape->n % 8 == 0 && shape->k % 8 == 0;
-    return dtype == NG_F16 && shape->m && whole_quads ? shape : NULL;
+    if (dtype != NG_F16 || !shape->m || shape->m % 8 || shape->n % 8 || shape->k % 8) return NULL;
+    bool fits = 4 * caps->subgroup_size <= caps->max_invocations &&
+                16 * caps->subgroup_size % (shape->m * shape->k) == 0 &&
+                96 * NG_MAX(shape->m, shape->n) * shape->k <= caps->shared_bytes;
+    return fits ? shape : NULL;
 }
 
 static int taps_of(const ng_vk_conv_layout *layout, int source) {

@@ -9,8 +9,8 @@
 
 #include "lower.h"
 
-#define NG_VK_CONV_GROUP 32 /* a layer's outputs are padded to a multiple of this, unless narrow   \
-                             */
+/* The outputs of a workgroup. A layer's are padded to a multiple of this, unless it is narrow. */
+#define NG_VK_CONV_GROUP 32
 
 enum { NG_VK_CONV_X, NG_VK_CONV_SKIP, NG_VK_CONV_SOURCES };
 

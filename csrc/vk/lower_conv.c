@@ -22,6 +22,7 @@ enum {
     BLOCK,
     CHUNK,
     TYPE,
+    UNROLLED,
 };
 
 enum { RESULT = NG_VK_CONV_SOURCES }; /* the last of their images */
@@ -29,7 +30,7 @@ enum { RESULT = NG_VK_CONV_SOURCES }; /* the last of their images */
 /* Their push constants. */
 typedef struct {
     uint32_t size[2], chunks[2], weights_at[2], pixel_pitch[3], chunk_pitch[3];
-    uint32_t bias_at, blocks, result_pieces, run;
+    uint32_t bias_at, blocks, result_pieces;
 } arguments;
 
 typedef struct {
@@ -37,13 +38,15 @@ typedef struct {
     int across, down, deep; /* teams of a workgroup */
 } tile;
 
-/* The fastest on a large image comes first. The last of each kind fits any device. */
+/* The fastest on a large image comes first. Those of one block are for narrow results. */
 static const tile PLAIN_TILES[] = {
+    {4, 2, 4, 2, 4},
     {4, 2, 2, 2, 4},
     {4, 1, 4, 4, 1},
 };
 static const tile MATRIX_TILES[] = {
-    {8, 2, 2, 2, 1}, {4, 2, 2, 2, 1}, {2, 2, 2, 2, 1}, {4, 1, 2, 2, 1}, {2, 1, 2, 2, 1},
+    {8, 2, 2, 2, 1}, {4, 2, 2, 2, 1}, {2, 2, 2, 2, 1},
+    {8, 1, 2, 2, 1}, {4, 1, 2, 2, 1}, {2, 1, 2, 2, 1},
 };
 
 typedef struct {
@@ -64,6 +67,7 @@ static uint32_t threads_of(const layer_job *job, const tile *t) {
     return team * (uint32_t)(t->across * t->down * t->deep);
 }
 
+/* The weights and pixels of one chunk. */
 static int step_quads(const layer_job *job, const tile *t, int source) {
     const ng_vk_conv_layout *layout = &job->layout;
     int shrink = layout->folded && source == NG_VK_CONV_X ? 2 : 1;
@@ -73,6 +77,7 @@ static int step_quads(const layer_job *job, const tile *t, int source) {
            columns * (lines * pieces + 1);
 }
 
+/* What the matrix kernel needs to write its result. */
 static int strip_quads(const layer_job *job, const tile *t) {
     if (!job->layout.matrix) return 0;
     return t->across * t->down * t->deep * team_width(job) * (job->layout.block / 4 + 2);
@@ -88,7 +93,6 @@ static bool fits(const layer_job *job, const tile *t) {
     const ng_vk_matrix_shape *matrix = job->layout.matrix;
     if (matrix && 32 * (uint32_t)t->rows > matrix->m * matrix->n) return false;
     return job->layout.narrow == (t->blocks == 1) &&
-           job->layout.blocks % (t->blocks * t->deep) == 0 &&
            threads_of(job, t) <= job->caps->max_invocations &&
            16 * shared_quads(job, t) <= job->caps->shared_bytes;
 }
@@ -99,15 +103,16 @@ static void count_groups(const layer_job *job, const tile *t, uint32_t groups[3]
     groups[2] = (uint32_t)ng_ceil_div(job->params->height, (int64_t)t->down * t->rows);
 }
 
-/* The first tile that fills the device, or else the last that fits. */
+/* The first tile that occupies half of the device, or else the last that fits. */
 static const tile *choose(const layer_job *job) {
     const tile *tiles = job->layout.matrix ? MATRIX_TILES : PLAIN_TILES, *best = NULL;
     int count = job->layout.matrix ? NG_COUNT(MATRIX_TILES) : NG_COUNT(PLAIN_TILES);
     for (const tile *t = tiles; t < tiles + count; t++) {
         if (!fits(job, t)) continue;
         uint32_t groups[3];
-        count_groups(job, best = t, groups);
-        if ((int64_t)groups[0] * groups[1] * groups[2] >= 2 * job->caps->compute_units) break;
+        count_groups(job, t, groups);
+        best = t;
+        if ((int64_t)groups[0] * groups[1] * groups[2] * 2 >= job->caps->compute_units) break;
     }
     return best;
 }
@@ -173,6 +178,8 @@ static ng_vk_dispatch dispatch_of(const layer_job *job, const tile *t) {
                 [BLOCK] = layout->block,
                 [CHUNK] = layout->chunk,
                 [TYPE] = type,
+                /* Worth its compile time only for many products. */
+                [UNROLLED] = layout->matrix && t->rows > 2,
             },
         .full_subgroups = layout->matrix != NULL,
     };
