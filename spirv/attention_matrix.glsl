@@ -162,9 +162,21 @@ void hide(inout Sums scores[STEP_SUMS], bool owns_keys, uint query, uint key) {
     }
 }
 
+// Drivers' own conversions to bf16 truncate, which would make every result 0.3% too small.
+float rounded(float x) {
+#ifdef BF16
+    return uintBitsToFloat((floatBitsToUint(x) + 0x8000u) & 0xFFFF0000u);
+#else
+    return x;
+#endif
+}
+
 #ifdef MATRIX2
 void to_weights(Sums sums[STEP_SUMS], out Left weights[STEP_LEFTS]) {
-    [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++) weights[j] = Left(sums[j]);
+    [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++) {
+        [[unroll]] for (int i = 0; i < sums[j].length(); i++) sums[j][i] = rounded(sums[j][i]);
+        weights[j] = Left(sums[j]);
+    }
 }
 #else
 const uint WEIGHT_PITCH = STEP + 8;
@@ -178,7 +190,7 @@ void to_weights(Sums sums[STEP_SUMS], out Left weights[STEP_LEFTS]) {
     [[unroll]] for (int i = 0; i < places.length(); i++) {
         uint place = uint(places[i]), at = start + place / N * WEIGHT_PITCH + place % N;
         [[unroll]] for (uint j = 0; j < STEP_SUMS; j++)
-            weight_tile[at + j * N] = NUMBER(sums[j][i]);
+            weight_tile[at + j * N] = NUMBER(rounded(sums[j][i]));
     }
     subgroup_barrier();
     [[unroll]] for (uint j = 0; j < STEP_LEFTS; j++)

@@ -1,5 +1,6 @@
 """Every case of op_cases.py against its float64 formula: values, gradients and repeatability."""
 
+import formulas
 import numpy as np
 import pytest
 from op_cases import CASES
@@ -62,3 +63,15 @@ def test_op(case, dtype, device):
         allowed = tolerance * np.abs(wanted).max()
         np.testing.assert_allclose(ours, wanted, rtol=0, atol=allowed, err_msg=f"tensor {i}")
         np.testing.assert_array_equal(ours, again)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_attention_rounds_without_bias(dtype, device):
+    """Truncating its weights would make results too small by less than the tolerance above."""
+    if not open_device(device).half_storage:
+        pytest.skip("the tier has only float32")
+    values = np.random.default_rng(0).normal(size=(2, 64, 3, 128)) + np.array([0, 0, 3])[:, None]
+    qkv = ng.asarray(values.reshape(2, 64, -1), dtype=dtype, device=device)
+    ours = ng.nn.attention(qkv, 2, rope_base=1e4, qk_norm=True).numpy().astype(float)
+    exact = formulas.attention(qkv.numpy().astype(float), 2, 2, 1e4, True)
+    assert ours.mean() == pytest.approx(exact.mean(), rel=2e-4)
