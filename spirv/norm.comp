@@ -57,16 +57,19 @@ float measure_row() {
 
 #ifndef GRAD
 
+vec4 normed(uint i, float r) {
+    vec4 y = centred(i) * r * gain_at(i);
+    return ADD ? y + added_get(0u, own_chunk(i), width, 0.0) : y;
+}
+
 void main() {
     start = min(team_row(), rows - 1u) * width;
     [[unroll]] for (uint i = 0u; i < HELD; i++) held_x[i] = read_x(i);
     float r = measure_row();
     if (team_row() >= rows) return;
-    EACH_CHUNK(i) {
-        vec4 y = centred(i) * r * gain_at(i);
-        if (ADD) y += added_get(0u, own_chunk(i), width, 0.0);
-        result_put(start, own_chunk(i), width, y);
-    }
+    // All loads come before the first store, or each would wait for the store before it.
+    [[unroll]] for (uint i = 0u; i < HELD; i++) held_x[i] = normed(i, r);
+    EACH_CHUNK(i) result_put(start, own_chunk(i), width, HELD > 0u ? held_x[i] : normed(i, r));
 }
 
 #else

@@ -200,7 +200,16 @@ def layers():
 
 def norms():
     layer_norm = partial(f.norm, center=True, epsilon=1e-5)
-    for rows, width in [(1, 3), (7, 24), (67, 256), (300, 130), (5, 768), (3, 2051), (2, 9000)]:
+    for rows, width in [
+        (1, 3),
+        (7, 24),
+        (67, 256),
+        (300, 130),
+        (600, 520),
+        (5, 768),
+        (3, 2051),
+        (2, 9000),
+    ]:
         x, size = Input((rows, width), 2, 1), f"{rows}x{width}"
         case(f"rms_norm {size}", [x], lambda x: ng.nn.rms_norm(x) + x, lambda x: f.norm(x) + x)
         case(

@@ -278,7 +278,7 @@ def optimize(device):
     for scale in (1, np.inf, 1e-3):
         grads = [ng.asarray((rng.random(n, np.float32) + 1) * scale, device=device) for n in sizes]
         trained = [(w, g, m, v, w.size > 3) for (w, m, v), g in zip(tensors, grads, strict=True)]
-        _core.adamw_step(tuple(trained), settings, state, True)
+        _core.optimizer_step(tuple(trained), settings, state, "float16")
     arrays = [t.numpy() for group in tensors for t in group]
     return [*arrays, state.numpy()[:3], state.numpy()[3:].view(np.float32)]
 

@@ -46,17 +46,20 @@ bool ng_vk_lower_reduce(ng_vk_lowering *lowering) {
                                                      .out = node->operands[NG_REDUCE_OUT]});
 }
 
-/* How spirv/rows.glsl shares out rows: a subgroup for each short one, else a workgroup. */
+/* How spirv/rows.glsl shares out rows: a subgroup for each short one, else a workgroup. So few
+ * rows that the device has room to spare get a lane for each chunk, which answers soonest. */
 typedef struct {
     uint32_t threads, team;
     int64_t lane_chunks;
 } row_teams;
 
-static row_teams teams_for(const ng_vk_caps *caps, int64_t width) {
+static row_teams teams_for(const ng_vk_caps *caps, int64_t rows, int64_t width) {
     int64_t chunks = ng_vk_chunks(width);
     uint32_t lanes = caps->tier >= NG_VK_HALF ? caps->subgroup_size : 32;
     row_teams teams = {ng_vk_threads(caps, 128), lanes, 0};
-    if (chunks > (int64_t)lanes * MOST_HELD)
+    if (chunks > 2 * (int64_t)lanes && rows <= 4 * (int64_t)caps->compute_units)
+        teams.threads = teams.team = ng_vk_threads(caps, NG_MIN(chunks, 512));
+    else if (chunks > (int64_t)lanes * MOST_HELD)
         teams.threads = teams.team = ng_vk_threads(caps, NG_MIN(ng_ceil_div(chunks, 4), 512));
     teams.lane_chunks = ng_ceil_div(chunks, teams.team);
     return teams;
@@ -73,7 +76,7 @@ static bool by_rows(ng_vk_lowering *lowering, ng_vk_dispatch *dispatch, row_team
 /* Binding 2 is the shift or the residual. The last two are for the gradient alone. */
 static bool norm_pass(ng_vk_lowering *lowering, const char *shader, const ng_operand b[6]) {
     const ng_norm_params *p = &lowering->node->norm;
-    row_teams teams = teams_for(lowering->caps, p->width);
+    row_teams teams = teams_for(lowering->caps, p->rows, p->width);
     uint32_t held = teams.lane_chunks <= MOST_HELD ? (uint32_t)teams.lane_chunks : 0;
     ng_vk_dispatch dispatch = {.shader = shader,
                                .constants = {0, p->width % 4 == 0, 0, held, p->center,
@@ -112,7 +115,7 @@ bool ng_vk_lower_xent(ng_vk_lowering *lowering) {
     const ng_xent_params *p = &lowering->node->xent;
     const ng_operand *o = lowering->node->operands;
     ng_operand logits = o[NG_XENT_LOGITS], grad = o[NG_XENT_GRAD];
-    row_teams teams = teams_for(lowering->caps, p->vocab);
+    row_teams teams = teams_for(lowering->caps, p->rows, p->vocab);
     ng_vk_dispatch dispatch = {.shader = NG_VK_VARIANT(lowering->caps, "xent"),
                                .constants = {0, p->ld % 4 == 0, 0, NG_MIN(teams.lane_chunks, 4),
                                              ng_vk_present(grad), p->smoothing != 0,
