@@ -1,6 +1,7 @@
 """Measurements beside the training step. They change nothing."""
 
-import math
+import functools
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -18,9 +19,9 @@ from .batches import Batch
 NEAR_ZERO = 1e-8
 
 
-def weight_norm(tensors: Iterable[Tensor]) -> float:
+def weight_norm(tensors: Iterable[Tensor]) -> Tensor:
     with no_grad():
-        return math.sqrt(sum(ops.sum(t * t) for t in tensors))
+        return ops.sqrt(functools.reduce(operator.add, (ops.sum(t * t) for t in tensors)))
 
 
 def accuracy(model: GPT, batch: Batch) -> float:

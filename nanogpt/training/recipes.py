@@ -30,7 +30,7 @@ _GPT2 = replace(_shape(12, 12, 768, 1024, 50257), arch="gpt2")
 PRESETS = {
     "tiny": Recipe(_shape(4, 4, 128, 64), False, 230, 24, "muon", 8e-3, 0.1, 0.0),
     "class": Recipe(_shape(6, 4, 256, 128, 2000), True, 400, 32, "muon", 6e-3, 1.0, 0.1),
-    "char": Recipe(_shape(6, 6, 384, 256), False, 440, 64, "muon", 6e-3, 1.0, 0.1),
+    "char": Recipe(_shape(6, 6, 384, 256), False, 360, 64, "muon", 6e-3, 1.0, 0.1),
     "gpt2": Recipe(_GPT2, True, 5000, 16, "muon", 2e-3, 0.1, 0.0),
 }
 

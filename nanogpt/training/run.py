@@ -9,9 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ..autograd import no_grad
+from ..compiler import compile
 from ..errors import DivergedError
 from ..history import History, LogEntry
 from ..tensor import Tensor
@@ -19,14 +18,13 @@ from . import metrics
 from .batches import Batch, Batches, Span
 from .plan import Plan
 from .progress import ProgressBar
+from .validation import Validation
 
 if TYPE_CHECKING:
     from .trainer import Trainer
 
 LOGS, VALIDATIONS = 100, 10  # in a run, about
 MOST_STEPS_UNLOGGED = 50
-SAMPLE_TOKENS = 8192  # of the validation data, in each validation but the last
-WINDOWS_AT_ONCE = 4096
 SAVING_SHARE = 0.05  # of the time, at most, unless the user sets the period
 LEAST_SAVE_PERIOD = 10.0
 
@@ -49,7 +47,10 @@ class Run:
         checkpoint_every: float | None = None,
     ) -> None:
         self.history = history
-        self._trainer, self._plan, self._batches, self._held_out = trainer, plan, batches, held_out
+        self._trainer, self._plan, self._batches = trainer, plan, batches
+        rows = -(-trainer.batch_size // trainer.options.accumulation)
+        self._validation = Validation(trainer.model, held_out, rows, batches.length)
+        self._weight_norm = compile(metrics.weight_norm)
         self._callbacks, self._progress = callbacks, progress and trainer._ranks.rank == 0
         self._checkpoint, self._save_every = checkpoint, checkpoint_every
         self._next_save = plan.elapsed + (
@@ -149,18 +150,14 @@ class Run:
 
     def _measure(self, batch: Batch) -> dict[str, Any]:
         model, trained = self._trainer.model, self._trainer._stepper().optimizer.parameters
-        found: dict[str, Any] = {"weight_norm": metrics.weight_norm(trained.values())}
-        starts = self._held_out.window_starts(self._batches.length)
-        count = -(-SAMPLE_TOKENS // self._batches.length)
-        sample = self._held_out.windows(
-            starts[:: -(-len(starts) // count) or 1], self._batches.length
-        )
-        if len(starts):
-            found["validation_loss"] = self._trainer._ranks.from_first(model._mean_loss(*sample))
+        found: dict[str, Any] = {"weight_norm": float(self._weight_norm(list(trained.values())))}
+        if self._validation:
+            found["validation_loss"] = self._trainer._ranks.from_first(self._validation.loss(False))
             self._consider(found["validation_loss"])
         if "accuracy" in self._plan.metrics:
             found["accuracy"] = metrics.accuracy(model, batch)
-            found["validation_accuracy"] = metrics.accuracy(model, sample) if len(starts) else None
+            if self._validation:
+                found["validation_accuracy"] = metrics.accuracy(model, self._validation.sample())
         if "statistics" in self._plan.metrics:
             part = max(len(batch[0]) // self._trainer.options.accumulation, 1)
             found["weights"] = metrics.weight_statistics(trained)
@@ -180,19 +177,6 @@ class Run:
             )
             plan.best_loss = loss
 
-    def _whole_validation_loss(self) -> float | None:
-        length = self._batches.length
-        starts = self._held_out.window_starts(length)
-        total = count = 0.0
-        for first in range(0, len(starts), WINDOWS_AT_ONCE):
-            ids, targets = self._held_out.windows(starts[first : first + WINDOWS_AT_ONCE], length)
-            counted = int(np.count_nonzero(targets >= 0))
-            total, count = (
-                total + counted * self._trainer.model._mean_loss(ids, targets),
-                count + counted,
-            )
-        return total / count if count else None
-
     def _finish(self) -> None:
         """The checkpoint has the last weights, so that the run can be extended from it."""
         trainer, history = self._trainer, self.history
@@ -203,8 +187,8 @@ class Run:
             with no_grad():
                 for name, t in trainer._stepper().optimizer.parameters.items():
                     t[...] = weights[name]
-        loss = self._whole_validation_loss()
-        if history.entries:
+        if history.entries and self._validation:
+            loss = self._validation.loss(whole=True)
             history.entries[-1] = dataclasses.replace(history.entries[-1], validation_loss=loss)
         history.interrupted = False
 
