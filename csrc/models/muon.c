@@ -27,6 +27,12 @@ typedef struct {
     ng_dtype compute;
 } step_values;
 
+/* What a step does to one matrix, in the order of its memory: w = kept w + size direction. */
+typedef struct {
+    const ng_trained_tensor *of;
+    ng_value momentum, direction, size;
+} move;
+
 static void unless_skipped(const step_values *s, ng_tensor *target, ng_value value) {
     ng_map_into(target, (ng_formula){NG_MAP_SELECT, 0, s->skip, NG_TENSOR(target), value});
 }
@@ -62,33 +68,36 @@ static ng_tensor *layer_of(ng_tensor *stack, int64_t index, ng_shape shape) {
     return ng_reshape(ng_slice(stack, 0, index, 1, 1), shape);
 }
 
-static void update_stack(const ng_trained_tensor *const *group, int64_t count,
-                         const step_values *s) {
-    const ng_tensor *first = group[0]->weight;
-    ng_tensor *rows = ng_in_order_of(first, group[0]->weight);
+static void find_moves(move *group, int64_t count, const step_values *s) {
+    const ng_tensor *first = group[0].of->weight;
+    ng_tensor *rows = ng_in_order_of(first, group[0].of->weight);
     if (!rows) return;
     ng_shape shape = rows->shape;
     ng_tensor *u = ng_empty(first->device, NG_F32, NG_SHAPE(count, shape.dims[0], shape.dims[1]));
     for (int64_t i = 0; i < count; i++) {
-        ng_tensor *m = ng_in_order_of(first, group[i]->m);
-        ng_value g = MAP(NG_MAP_MUL, NG_TENSOR(ng_in_order_of(first, group[i]->gradient)),
+        ng_value m = NG_TENSOR(ng_in_order_of(first, group[i].of->m));
+        ng_value g = MAP(NG_MAP_MUL, NG_TENSOR(ng_in_order_of(first, group[i].of->gradient)),
                          s->grad_factor, NONE);
-        ng_value next = MAP(NG_MAP_FMA, NG_TENSOR(m), NG_NUMBER(MOMENTUM), g);
+        group[i].momentum = MAP(NG_MAP_FMA, m, NG_NUMBER(MOMENTUM), g);
         ng_map_into(layer_of(u, i, shape),
-                    (ng_formula){NG_MAP_FMA, 0, next, NG_NUMBER(MOMENTUM), g});
-        unless_skipped(s, m, next);
+                    (ng_formula){NG_MAP_FMA, 0, group[i].momentum, NG_NUMBER(MOMENTUM), g});
     }
     float scale;
     ng_tensor *directions = orthogonalise(u, s->compute, &scale);
     scale *= -UPDATE_RMS * sqrtf((float)NG_MAX(shape.dims[0], shape.dims[1]));
     ng_value size = MAP(NG_MAP_MUL, s->rate, NG_NUMBER(scale), NONE);
     for (int64_t i = 0; i < count; i++) {
-        ng_tensor *w = ng_in_order_of(first, group[i]->weight);
-        ng_value kept =
-            group[i]->decay ? MAP(NG_MAP_MUL, NG_TENSOR(w), s->kept, NONE) : NG_TENSOR(w);
-        unless_skipped(s, w,
-                       MAP(NG_MAP_FMA, NG_TENSOR(layer_of(directions, i, shape)), size, kept));
+        group[i].direction = NG_TENSOR(layer_of(directions, i, shape));
+        group[i].size = size;
     }
+}
+
+static void make_move(const move *to, const step_values *s) {
+    const ng_trained_tensor *t = to->of;
+    unless_skipped(s, ng_in_order_of(t->weight, t->m), to->momentum);
+    ng_tensor *w = ng_in_order_of(t->weight, t->weight);
+    ng_value kept = t->decay ? MAP(NG_MAP_MUL, NG_TENSOR(w), s->kept, NONE) : NG_TENSOR(w);
+    unless_skipped(s, w, MAP(NG_MAP_FMA, to->direction, to->size, kept));
 }
 
 static bool alike(const ng_tensor *a, const ng_tensor *b) {
@@ -97,11 +106,11 @@ static bool alike(const ng_tensor *a, const ng_tensor *b) {
 
 void ng_muon_update(const ng_trained_tensor *tensors, size_t count, ng_tensor *settings,
                     ng_tensor *state, ng_dtype compute) {
-    const ng_trained_tensor **left = (const ng_trained_tensor **)ng_calloc(count, sizeof *left);
-    if (!left) return;
+    move *moves = ng_calloc(count, sizeof *moves);
+    if (!moves) return;
     int64_t total = 0;
     for (size_t i = 0; i < count; i++)
-        if (!tensors[i].v) left[total++] = &tensors[i];
+        if (!tensors[i].v) moves[total++].of = &tensors[i];
     step_values s = {.skip = FIELD(state, ng_optimizer_state, skip, NG_I32),
                      .grad_factor = FIELD(state, ng_optimizer_state, grad_factor, NG_F32),
                      .rate = FIELD(settings, ng_optimizer_settings, learning_rate, NG_F32),
@@ -109,18 +118,17 @@ void ng_muon_update(const ng_trained_tensor *tensors, size_t count, ng_tensor *s
     ng_value decay = FIELD(settings, ng_optimizer_settings, weight_decay, NG_F32);
     s.kept = MAP(NG_MAP_SUB, NG_NUMBER(1), MAP(NG_MAP_MUL, s.rate, decay, NONE), NONE);
     for (int64_t begin = 0, end; begin < total && !ng_failed(); begin = end) {
-        const ng_tensor *first = left[begin]->weight;
+        const ng_tensor *first = moves[begin].of->weight;
         end = begin + 1;
         for (int64_t i = end; i < total && (end + 1 - begin) * ng_size(first) <= MOST_STACKED;
              i++) {
-            const ng_trained_tensor *candidate = left[i];
+            const ng_trained_tensor *candidate = moves[i].of;
             if (!alike(first, candidate->weight)) continue;
-            left[i] = left[end];
-            left[end++] = candidate;
+            moves[i].of = moves[end].of;
+            moves[end++].of = candidate;
         }
-        size_t scope = ng_scope_open();
-        update_stack(left + begin, end - begin, &s);
-        ng_scope_close(scope);
+        find_moves(moves + begin, end - begin, &s);
     }
-    free((void *)left);
+    for (int64_t i = 0; i < total && !ng_failed(); i++) make_move(&moves[i], &s);
+    free(moves);
 }

@@ -1,4 +1,5 @@
-/* Muon's part of ng_optimizer_step, once the state knows the gradients' norm. */
+/* Muon's part of ng_optimizer_step, once the state knows the gradients' norm.
+ * It changes no tensor until all its products, which can take seconds, are done. */
 #ifndef NG_MUON_H
 #define NG_MUON_H
 

@@ -74,7 +74,15 @@ bool ng_optimizer_step(const ng_trained_tensor *tensors, size_t count, ng_tensor
     piece_list pieces = {0};
     for (size_t i = 0; i < count && !ng_failed() && check_trained(&tensors[i]); i++)
         add_pieces(&pieces, &tensors[i]);
-    if (!ng_failed()) measure(&pieces, settings, state, compute == NG_F16);
+    bool muon = false;
+    for (size_t i = 0; i < count; i++) muon |= !tensors[i].v;
+    /* Ctrl-C can stop a program until its first change, so Muon works from a copy of the state. */
+    ng_tensor *measured = muon ? ng_copy(state, NG_I32) : state;
+    if (!ng_failed()) measure(&pieces, settings, measured, compute == NG_F16);
+    if (muon && !ng_failed()) {
+        ng_muon_update(tensors, count, settings, measured, compute);
+        ng_assign(state, NG_TENSOR(measured));
+    }
     for (size_t i = 0; i < pieces.count && !ng_failed(); i++) {
         const ng_trained_tensor *t = &pieces.items[i];
         if (!t->v) continue;
@@ -87,6 +95,5 @@ bool ng_optimizer_step(const ng_trained_tensor *tensors, size_t count, ng_tensor
                                [NG_ADAMW_V] = t->v}});
     }
     free(pieces.items);
-    if (!ng_failed()) ng_muon_update(tensors, count, settings, state, compute);
     return !ng_failed();
 }
