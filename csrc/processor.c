@@ -75,3 +75,10 @@ int ng_usable_processors(void) {
     int allowed = ng_processor_count();
     return quota > 0 && period > 0 ? (int)NG_MIN(allowed, ng_ceil_div(quota, period)) : allowed;
 }
+
+size_t ng_usable_memory(void) {
+    long limit = read_number("/sys/fs/cgroup/memory.max", 0);
+    if (limit <= 0) limit = read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes", 0);
+    size_t physical = ng_physical_memory();
+    return limit > 0 ? NG_MIN(physical, (size_t)limit) : physical;
+}

@@ -8,6 +8,8 @@
 void ng_processor_name(char *name, size_t size);
 /* Processors that the affinity mask and the control group's quota leave to this process. */
 int ng_usable_processors(void);
+/* Bytes of memory, within the control group's limit. */
+size_t ng_usable_memory(void);
 
 /* Gives this thread round-to-nearest arithmetic that treats denormals, which can be a hundred times
  * slower, as zero. Returns the mode to go back to. */

@@ -59,7 +59,7 @@ static void describe(void) {
         .backend = &ng_cpu_backend,
         .id = "cpu",
         .kind = NG_CPU,
-        .memory = ng_physical_memory(),
+        .memory = ng_usable_memory(),
         .alignment = 1,
         .max_buffer = PTRDIFF_MAX / 2,
         .max_operand = PTRDIFF_MAX / 2,
