@@ -11,16 +11,20 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _core
 from .dtypes import dtype_name, float32
-from .tensor import Tensor, asarray, operand, require_tensor
+from .tensor import Tensor, asarray, operands, require_tensor
 
 Shape = int | Sequence[int]
 Axes = int | Sequence[int] | None
+EXACT_IN_FLOAT32 = 2**24  # kernels take their constants in that type
 
 
 def full(
     shape: Shape, fill_value: float, *, dtype: DTypeLike = float32, device: str | None = None
 ) -> Tensor:
-    return _core.full(device, dtype_name(dtype), shape, fill_value)
+    name = dtype_name(dtype)
+    if name == "int32" and not abs(fill_value) <= EXACT_IN_FLOAT32:
+        return _core.broadcast(asarray(fill_value, dtype=name, device=device), shape).copy()
+    return _core.full(device, name, shape, fill_value)
 
 
 def zeros(shape: Shape, *, dtype: DTypeLike = float32, device: str | None = None) -> Tensor:
@@ -49,7 +53,7 @@ def broadcast_to(x: Tensor, /, shape: Sequence[int]) -> Tensor:
 
 
 def matmul(a: Tensor, b: Tensor, /) -> Tensor:
-    return a @ b
+    return require_tensor(a) @ b
 
 
 def exp(x: Tensor, /) -> Tensor:
@@ -65,7 +69,7 @@ def sqrt(x: Tensor, /) -> Tensor:
 
 
 def maximum(a: Tensor, b: Tensor | ArrayLike, /) -> Tensor:
-    return _core.map("maximum", a, operand(b, a))
+    return _core.map("maximum", *operands(a, b))
 
 
 def sum(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, SupportsIndex
 
@@ -18,23 +19,39 @@ from .errors import Error
 
 Index = SupportsIndex | slice | EllipsisType | None
 _DLPACK_CPU, _DLPACK_VULKAN = 1, 7
+_REFLECTED = {  # NumPy's functions for `array + tensor` and its like
+    "add": "__radd__",
+    "subtract": "__rsub__",
+    "multiply": "__rmul__",
+    "divide": "__rtruediv__",
+    "matmul": "__rmatmul__",
+}
 
 
 def _arithmetic(function: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
-        other = operand(other, self)
-        return _core.map(function, other, self) if reflected else _core.map(function, self, other)
+        a, b = operands(self, other)
+        return _core.map(function, b, a) if reflected else _core.map(function, a, b)
 
     return method
 
 
 def _in_place(function: str) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
-        result = _core.map(function, self, operand(other, self))
+        result = _core.map(function, self, _operand(other, self))
         if result.requires_grad and not (self.requires_grad and self._is_leaf):
             return result  # a new tensor, as assignment has no gradient
         _core.assign(self, result)
         return self
+
+    return method
+
+
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Tensor, Any], Any]:
+    def method(self: Tensor, other: Any) -> Any:
+        if not isinstance(other, Tensor | np.ndarray | numbers.Real | list | tuple):
+            return NotImplemented
+        return compare(self.numpy(), _for_numpy(other))
 
     return method
 
@@ -45,7 +62,6 @@ class Tensor(_core.TensorBase):
     On the CPU it shares its memory with NumPy, through `np.asarray`, `memoryview` or DLPack.
     """
 
-    __array_ufunc__ = None  # so that `array * tensor` comes to __rmul__ and keeps its gradient
     _grad: Tensor | None = None
 
     @property
@@ -149,6 +165,15 @@ class Tensor(_core.TensorBase):
         array = self.numpy()
         return array.astype(dtype or array.dtype, copy=bool(copy) and shared)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """`array * tensor` is a tensor, with its gradient. Other functions get the values."""
+        reflected = method == "__call__" and not options and _REFLECTED.get(ufunc.__name__)
+        if reflected and not isinstance(inputs[0], Tensor):
+            return getattr(self, reflected)(inputs[0])
+        if any(isinstance(x, Tensor) for x in (*options.get("out", ()), options.get("where"))):
+            return NotImplemented
+        return getattr(ufunc, method)(*map(_for_numpy, inputs), **options)
+
     def __dlpack_device__(self) -> tuple[int, int]:
         if self.device == "cpu":
             return _DLPACK_CPU, 0
@@ -183,7 +208,7 @@ class Tensor(_core.TensorBase):
     def __setitem__(self, key: Index | tuple[Index, ...], value: ArrayLike | Tensor) -> None:
         if not isinstance(value, Tensor):
             value = asarray(value, dtype=self.dtype, device=self.device)
-        _core.assign(self[key], value)
+        _core.assign(self[key], _beside(value, self))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -215,11 +240,19 @@ class Tensor(_core.TensorBase):
     def __neg__(self) -> Tensor:
         return _core.map("multiply", self, -1)
 
+    def __pow__(self, exponent: float) -> Tensor:
+        if exponent == 2:
+            return self * self
+        if exponent == 0.5:
+            return _core.map("sqrt", self)
+        raise ValueError(f"the exponent must be 2 or 0.5, not {exponent!r}; use ng.exp and ng.log")
+
     def __matmul__(self, other: ArrayLike | Tensor) -> Tensor:
-        return _core.matmul(self, beside(other, self))
+        here = _towards(self, other)
+        return _core.matmul(here, _beside(other, here))
 
     def __rmatmul__(self, other: ArrayLike) -> Tensor:
-        return _core.matmul(beside(other, self), self)
+        return _core.matmul(_beside(other, self), self)
 
     __add__ = _arithmetic("add")
     __sub__ = _arithmetic("subtract")
@@ -233,6 +266,13 @@ class Tensor(_core.TensorBase):
     __isub__ = _in_place("subtract")
     __imul__ = _in_place("multiply")
     __itruediv__ = _in_place("divide")
+    __eq__ = _comparison(operator.eq)
+    __ne__ = _comparison(operator.ne)
+    __lt__ = _comparison(operator.lt)
+    __le__ = _comparison(operator.le)
+    __gt__ = _comparison(operator.gt)
+    __ge__ = _comparison(operator.ge)
+    __hash__ = _core.TensorBase.__hash__
 
 
 _core.set_tensor_type(Tensor)
@@ -314,13 +354,35 @@ def require_tensor(x: object) -> Tensor:
     return x
 
 
-def beside(data: ArrayLike | Tensor, other: Tensor) -> Tensor:
-    """`data` as a tensor; on `other`'s device, unless it has one of its own."""
-    return data if isinstance(data, Tensor) else asarray(data, device=other.device)
+def same_tensors(a: Iterable[Tensor], b: Iterable[Tensor]) -> bool:
+    """Whether they are the same objects; `==` would compare values."""
+    return all(x is y for x, y in itertools.zip_longest(a, b))
 
 
-def operand(value: Any, other: Tensor) -> Tensor | float:
-    """One side of arithmetic whose other side is a tensor."""
-    if isinstance(value, Tensor | float | int):
+def operands(t: Tensor, other: Any) -> tuple[Tensor, Tensor | float]:
+    """Both sides of arithmetic. If only one of them is on a GPU, the other goes there."""
+    t = _towards(t, other)
+    return t, _operand(other, t)
+
+
+def _towards(t: Tensor, other: Any) -> Tensor:
+    on_gpu = isinstance(other, Tensor) and other.device != "cpu"
+    return t.to(other.device) if on_gpu and t.device == "cpu" else t
+
+
+def _beside(data: ArrayLike | Tensor, other: Tensor) -> Tensor:
+    if isinstance(data, Tensor):
+        return data if data.device == other.device else data.to(other.device)
+    return asarray(data, device=other.device)
+
+
+def _operand(value: Any, other: Tensor) -> Tensor | float:
+    if isinstance(value, float | int):
         return value
-    return float(value) if isinstance(value, numbers.Real) else beside(value, other)
+    if not isinstance(value, Tensor) and isinstance(value, numbers.Real):
+        return float(value)
+    return _beside(value, other)
+
+
+def _for_numpy(x: Any) -> Any:
+    return x.numpy() if isinstance(x, Tensor) else x

@@ -93,7 +93,36 @@ def test_a_gpu_tensor_is_copied_and_never_shared(device):
     with pytest.raises(BufferError, match="GPU"):
         memoryview(t)
     with pytest.raises(ValueError, match=f"{device} and cpu"):
-        t + cpu(ARRAY)
+        ng.nn.rms_norm(t, cpu(ARRAY[0, 0]))
+
+
+def test_operators_bring_a_cpu_operand_to_the_other(device):
+    t, w = cpu(ARRAY[0]), ng.asarray(ARRAY[1].T, device=device, requires_grad=True)
+    assert {x.device for x in (t @ w, w @ t, t - w.T, w.T / t, ng.maximum(t, w.T))} == {device}
+    ng.sum(t @ w).backward()
+    np.testing.assert_array_equal(w.grad, ARRAY[0].T @ np.ones((3, 3)))
+    total = ng.zeros((3, 4), device="cpu")
+    total[...] = w.detach().T
+    total += w.detach().T
+    assert total.device == "cpu"
+    np.testing.assert_array_equal(total, 2 * ARRAY[1])
+    np.testing.assert_array_equal(ng.compile(lambda x: x @ w)(ARRAY[0]), ARRAY[0] @ ARRAY[1].T)
+
+
+def test_comparisons_and_numpys_functions_see_the_values(device):
+    t = ng.asarray(ARRAY, device=device, requires_grad=True)
+    assert ng.sum(t) == ng.sum(t) == 276
+    assert 275 < ng.sum(t) <= 276
+    assert t not in (None, "text")
+    np.testing.assert_array_equal(ARRAY[0] >= t, ARRAY[0] >= ARRAY)
+    assert np.isfinite(t).all()
+    assert np.max(t) == 23
+    ng.sum(np.float64(3) * t**2 - ARRAY * t).backward()
+    np.testing.assert_array_equal(t.grad, 5 * ARRAY)
+
+
+def test_large_integers_fill_exactly(device):
+    assert ng.full(2, 2**24 + 1, dtype=ng.int32, device=device).numpy().tolist() == [2**24 + 1] * 2
 
 
 def test_assignment_may_overlap(device):
@@ -194,6 +223,8 @@ def test_threads_share_a_device(device):
         (lambda t: ng.sum(ARRAY), TypeError, "ng.asarray"),
         (lambda t: ng.asarray(np.ones(2)), TypeError, "float64.*dtype="),
         (lambda t: ng.asarray([2**31]), ValueError, "2147483648"),
+        (lambda t: ng.full(1, 1e20, dtype=ng.int32), ValueError, r"1e\+20"),
+        (lambda t: t**3, ValueError, "not 3"),
         (lambda t: ng.asarray(["a"]), TypeError, "<U1"),
         (lambda t: ng.zeros((1,) * 9), ValueError, "9"),
         (lambda t: ng.zeros((2**40, 2**40)), ng.OutOfMemoryError, r"2\^31"),

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from ..model import GPT
 from ..model.parameters import Attached
+from ..tensor import same_tensors
 from .session import Session, window_for
 
 IDLE_SESSIONS = 3
@@ -58,7 +59,7 @@ class SessionPool:
                 i
                 for i, idle in enumerate(self._idle)
                 if (idle.session.streams, idle.session.window) == (streams, window)
-                and idle.session.tensors == tensors
+                and same_tensors(idle.session.tensors.values(), tensors.values())
             ]
             lease = self._idle.pop(fitting[-1]) if fitting else None
             del self._idle[: 1 - IDLE_SESSIONS]

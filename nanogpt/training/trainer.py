@@ -19,7 +19,7 @@ from ..history import History
 from ..ids import checked_ids
 from ..memory import check_training_fits
 from ..model import GPT
-from ..tensor import Tensor
+from ..tensor import Tensor, same_tensors
 from . import checkpoint as checkpoints
 from .batches import Batches, Span
 from .job import Job
@@ -81,7 +81,7 @@ class Trainer:
         self.steps_done = 0
         self._ranks = Ranks(communicator)
         self._current: Stepper | None = None
-        self._structure: list[tuple[Tensor, bool]] = []
+        self._structure: list[Tensor] = []
         self._shapes_that_fit: set[tuple[int, ...]] = set()
         self._plan: Plan | None = None
         self._best: tuple[int, dict[str, Tensor]] | None = None  # a step and its weights
@@ -302,9 +302,9 @@ class Trainer:
     def _stepper(self) -> Stepper:
         """Starts afresh if the model's tensors, or the choice of which ones train, have changed."""
         parameters = self.model.parameters()
-        structure = [(t, t.requires_grad) for t in parameters.values()]
-        if self._current is None or structure != self._structure:
-            trained = {name: t for name, t in parameters.items() if t.requires_grad}
+        trained = {name: t for name, t in parameters.items() if t.requires_grad}
+        structure = [*parameters.values(), *trained.values()]
+        if self._current is None or not same_tensors(structure, self._structure):
             if not trained:
                 raise Error("no parameter has requires_grad; a quantised model needs an adapter")
             self._current = self._best = None
