@@ -160,6 +160,8 @@ before = megabytes("VmRSS")
 result = ng.UNet(sys.argv[1], "cpu").denoise(color, albedo, normal, max_memory_mb=512)
 print(megabytes("VmHWM") - before - result.nbytes / 2**20)
 assert np.ptp(result[200:-200:16, 200:-200:16], axis=(0, 1)).max() <= 1
+ng.UNet(sys.argv[1], "cpu").denoise(color[:1, :1], albedo[:1, :1], normal[:1, :1])
+assert "libvulkan" not in open("/proc/self/maps").read(), "the CPU needs no Vulkan"
 """
 
 

@@ -37,7 +37,7 @@ static int to_image(PyObject *object, void *out) {
         return 1;
     }
     ng_tensor *t;
-    if (!ng_py_tensor(object, &t)) return 0;
+    if (!ng_py_tensor(object, (void *)&t)) return 0;
     if (t->shape.ndim != 3 || !ng_is_float(t->dtype)) {
         PyErr_SetString(PyExc_TypeError, "an image is a floating-point tensor with 3 axes");
         return 0;

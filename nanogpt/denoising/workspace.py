@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from .. import _core
-from ..device import devices, open_device
+from ..device import describe, open_device
 from ..errors import FormatError, OutOfMemoryError
 from ..tensor import Tensor
 from .tiling import choose_tiling, round_up
@@ -71,7 +71,7 @@ class Job(NamedTuple):
 
 def default_budget(device: str) -> int:
     """Room for a 4K frame in one piece where memory is plentiful."""
-    found = next(d for d in devices() if d.id == device)
+    found = describe(device)
     if found.kind == "discrete":
         return min(found.memory // 2, 8192 * MB)
     return min(found.memory // 4, 2048 * MB)
