@@ -138,6 +138,11 @@ class GPTConfig:
         return self.architecture.epsilon if self.norm_epsilon is None else self.norm_epsilon
 
     @property
+    def output_name(self) -> str:
+        """Of the tensor that gives the logits."""
+        return "token_embedding" if self.tie_embeddings else "output_embedding"
+
+    @property
     def parameter_count(self) -> int:
         return sum(map(math.prod, self.tensor_shapes().values()))
 

@@ -197,3 +197,14 @@ def test_the_memory_estimate_is_near_the_plan(family):
 def test_errors_name_the_values(call, error, message):
     with pytest.raises(error, match=message):
         call(small_model())
+
+
+def test_int8_is_exact_for_a_feature_with_a_large_gain():
+    model = small_model(family="gpt2")
+    with ng.no_grad():
+        model.parameters()["final_rms_norm"][5] = 20
+        model.parameters()["token_embedding"][:, 5] += 0.6
+    exact = weights_of(model)["token_embedding"]
+    model.quantize("int8")
+    error = abs(model._widened("token_embedding").numpy() - exact)
+    assert error[:, 5].max() < 1e-6 < error.max() < abs(exact).max() / 220

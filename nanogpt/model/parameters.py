@@ -81,7 +81,8 @@ class Parameters:
                 if kind == "fp16" or weights.as_rows(name, t).shape[1] % weights.QUANT_MULTIPLE:
                     base[name] = exact.astype("float16")
                 else:
-                    base[name], scales[name] = weights.quantize(name, exact)
+                    gain = base.get("final_rms_norm") if name == self.config.output_name else None
+                    base[name], scales[name] = weights.quantize(name, exact, gain)
             self._base, self._scales, self.quantization = base, scales, kind
             self._narrowed = weights.Derived()
             for lora in self._adapters.values():

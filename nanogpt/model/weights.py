@@ -18,6 +18,8 @@ from ..tensor import Tensor, asarray
 INITIAL_DEVIATION = 0.02
 QUANT_GROUP = 64  # NG_QUANT_GROUP
 QUANT_MULTIPLE = 16  # of an int8 matrix's inputs
+LOUD_GAIN = 4  # times the median
+LEAST_EXACT_LEVEL = 8  # so that a scale grows by an eighth at most
 
 
 def is_layer(name: str, shape: Sequence[int]) -> bool:
@@ -60,16 +62,31 @@ def place(name: str, values: NDArray[Any], device: str) -> Tensor:
     return parameter
 
 
-def quantize(name: str, t: Tensor) -> tuple[Tensor, Tensor]:
-    """int8 levels, and a scale for each group of them."""
+def quantize(name: str, t: Tensor, gain: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """int8 levels, and a scale for each group of them. `gain` is that of the inputs' norm."""
     rows = np.asarray(as_rows(name, t).numpy(), np.float32)
     starts = np.arange(0, rows.shape[1], QUANT_GROUP)
     scales = np.maximum.reduceat(np.abs(rows), starts, axis=1) / np.float32(127)
     if not np.isfinite(scales).all():
         raise ValueError(f"{name} cannot be quantised, as it is not all finite")
+    if gain is not None:
+        _spare_loud_inputs(rows, scales, np.abs(gain.numpy()))
     steps = np.repeat(np.where(scales > 0, scales, 1), QUANT_GROUP, axis=1)[:, : rows.shape[1]]
     levels = asarray(np.rint(rows / steps).astype(np.int8), dtype="int8", device=t.device)
     return as_rows(name, levels), asarray(scales, device=t.device)
+
+
+def _spare_loud_inputs(rows: NDArray[Any], scales: NDArray[Any], gain: NDArray[Any]) -> None:
+    """Stretches the scales until the weight of each group's loudest input lies on a level.
+
+    Four of GPT-2's 768 final features have nearly all of the energy, and so of the rounding error.
+    """
+    for group, start in enumerate(range(0, len(gain), QUANT_GROUP)):
+        loudest = start + np.argmax(gain[start : start + QUANT_GROUP])
+        if gain[loudest] > LOUD_GAIN * np.median(gain):
+            size, scale = np.abs(rows[:, loudest]), scales[:, group]
+            level = size // np.where(scale > 0, scale, 1)
+            np.divide(size, level, out=scale, where=level >= LEAST_EXACT_LEVEL)
 
 
 def widen(name: str, t: Tensor, scales: Tensor | None) -> Tensor:

@@ -188,7 +188,7 @@ class Trainer:
 
     def _choose(self, trainable: str | Iterable[str]) -> None:
         parameters, last = self.model.parameters(), self.model.config.n_layer - 1
-        output = "token_embedding" if self.model.config.tie_embeddings else "output_embedding"
+        output = self.model.config.output_name
         named = {"all": ["*"], "last-layer": [f"block_{last}_*", f"{output}*"]}
         globs = [trainable] if isinstance(trainable, str) else trainable
         globs = [glob for given in globs for glob in named.get(given, [given])]
