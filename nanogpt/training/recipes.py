@@ -47,11 +47,12 @@ _BUDGET = {"cpu": 4e12, "software": 2e11, "integrated": 3e13, "discrete": 5e14}
 _BPE_SIZES = [(20e6, 8000), (3e6, 2000)]  # from so many characters on
 _CHARACTERS_PER_BPE_TOKEN = 3
 _MOST_EPOCHS, _LEAST_STEPS = 7, 200
-_MOST_PARAMETERS_PER_TOKEN = 12  # beyond this a model mostly memorises
+_MOST_EPOCHS_OF_SMALLEST = 20  # it is too small to memorise much
+_MOST_PARAMETERS_PER_TOKEN = 20  # beyond this a model mostly memorises
 _LEAST_SEEN_PER_PARAMETER = 0.6  # below this a smaller model gets further on the same budget
 
 
-def choose_recipe(characters: int, device_kind: str) -> Recipe:
+def choose_recipe(characters: int, device_kind: str, steps: int | None = None) -> Recipe:
     """The largest model that the data can feed and the device can train in reasonable time."""
     vocabulary = next((size for least, size in _BPE_SIZES if characters >= least), None)
     tokens = characters / (_CHARACTERS_PER_BPE_TOKEN if vocabulary else 1)
@@ -60,14 +61,16 @@ def choose_recipe(characters: int, device_kind: str) -> Recipe:
     for shape, batch_size, rate in _LADDER:
         config = replace(shape, vocab_size=vocabulary or shape.vocab_size)
         size = config.parameter_count
-        seen = min(budget / (6 * size), _MOST_EPOCHS * tokens)
+        affordable = budget / (6 * size)
         if chosen and (
-            size > _MOST_PARAMETERS_PER_TOKEN * tokens or seen < _LEAST_SEEN_PER_PARAMETER * size
+            size > _MOST_PARAMETERS_PER_TOKEN * tokens
+            or affordable < _LEAST_SEEN_PER_PARAMETER * size
         ):
             break
-        steps = max(int(round(seen / (batch_size * config.block_size), -1)), _LEAST_STEPS)
-        repeats = steps * batch_size * config.block_size > 3 * tokens
+        seen = min(affordable, tokens * (_MOST_EPOCHS if chosen else _MOST_EPOCHS_OF_SMALLEST))
+        count = steps or max(int(round(seen / (batch_size * config.block_size), -1)), _LEAST_STEPS)
+        repeats = count * batch_size * config.block_size > 3 * tokens
         decay, dropout = (1.0, 0.1) if repeats else (0.1, 0.0)
-        chosen = Recipe(config, bool(vocabulary), steps, batch_size, "muon", rate, decay, dropout)
+        chosen = Recipe(config, bool(vocabulary), count, batch_size, "muon", rate, decay, dropout)
     assert chosen
     return chosen
