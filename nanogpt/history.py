@@ -60,11 +60,13 @@ class History:
     """A sequence of LogEntry.
 
     Attributes:
+        steps: How many the run had made when it ended.
         interrupted: Whether the run ended before its plan did.
         kept_step: The step whose weights the model went back to, if an earlier one was best.
     """
 
     entries: list[LogEntry] = field(default_factory=list, repr=False)
+    steps: int = 0
     interrupted: bool = False
     kept_step: int | None = None
 

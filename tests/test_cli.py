@@ -58,8 +58,10 @@ def test_ctrl_c_saves_the_model(run):
     done = ng.Trainer.load("model.checkpoint.zip").steps_done
     assert ng.load("model.zip").tokenizer.encode("fox")
     assert "unfinished run" in run("train", "text.txt", "-o", "model.zip")[2]
-    assert run("train", "text.txt", "--resume", "--steps", str(done + 2))[0] == 0
-    assert ng.Trainer.load("model.checkpoint.zip").steps_done == done + 2
+    assert "--batch-size 16, not 5" in run("train", "text.txt", "--resume", "--batch-size=5")[2]
+    assert run("train", "text.txt", "--resume", f"--steps={done + 2}", "--learning-rate=0")[0] == 0
+    resumed = ng.Trainer.load("model.checkpoint.zip")
+    assert (resumed.steps_done, resumed.learning_rate) == (done + 2, 0)
 
 
 def test_resume_gives_the_same_model_after_any_kill(run, tmp_path):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import time
 import zipfile
 
 import numpy as np
@@ -14,6 +15,7 @@ from nanogpt.data import Documents, tokenize
 from nanogpt.files import decode_tensors
 from nanogpt.training.batches import Batches, Span
 from nanogpt.training.recipes import choose_recipe
+from nanogpt.training.validation import Validation
 
 DATA = [TEXT * 9]
 
@@ -138,6 +140,78 @@ def test_the_best_weights_are_kept():
     assert history.kept_step == min(losses, key=losses.get) < 50
     assert history.validation_loss == pytest.approx(losses[history.kept_step])
     assert np.log(model.perplexity(held_out)) == pytest.approx(history.validation_loss)
+
+
+@pytest.mark.parametrize("step", [6, 20])
+def test_ctrl_c_during_a_validation_does_not_change_the_end(step, tmp_path, monkeypatch):
+    whole, stopped = (ng.Trainer(small_model(text=True), 2) for _ in "12")
+    whole.fit(DATA, 20, keep_best=True)
+    loss = Validation.loss
+
+    def interrupted(*arguments, **options):
+        if stopped.steps_done == step:
+            raise KeyboardInterrupt
+        return loss(*arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Validation, "loss", interrupted)
+        stopped.fit(DATA, 20, keep_best=True, checkpoint=tmp_path / "run.zip")
+    assert stopped.model.history.steps == step
+    resumed = ng.Trainer.load(tmp_path / "run.zip", "cpu")
+    assert resumed.resume(DATA).kept_step is None
+    assert same_weights(whole.model, resumed.model)
+
+
+def test_a_last_step_that_diverges_is_an_error():
+    with pytest.raises(ng.DivergedError, match="weight norm of inf"):
+        ng.Trainer(small_model(text=True), 2, learning_rate=1e30).fit(DATA, 1)
+
+
+def test_a_run_follows_its_adapter_and_trains_nothing_else(tmp_path):
+    model = small_model(text=True)
+    model.create_lora("a")
+    model.attach_lora("a")
+    trainer = ng.Trainer(model, 2)
+    with pytest.raises(ng.Error, match="no longer those of this run"):
+        trainer.fit(DATA, 50, keep_best=True, callbacks=lambda entry: model.detach_lora())
+    assert same_weights(model, small_model(text=True))
+    model.rename_lora("a", "b")
+    model.attach_lora("b")
+    trainer.resume(DATA, callbacks=stop_at(7))
+    trainer.save(tmp_path / "run.zip")
+    assert ng.Trainer.load(tmp_path / "run.zip", "cpu").resume(DATA).steps == 50
+
+
+def test_a_save_during_a_job_has_the_weights_of_one_step(tmp_path, monkeypatch):
+    trainer, steps = ng.Trainer(small_model(text=True), 2), []
+
+    def write(*arguments, **options):
+        steps.append(trainer.steps_done)
+        time.sleep(0.05)
+        steps.append(trainer.steps_done)
+
+    monkeypatch.setattr("nanogpt.model.gpt.write_model", write)
+    job = trainer.start(DATA, 10**8)
+    trainer.model.save(tmp_path / "model.zip")
+    job.cancel()
+    job.wait()
+    assert steps[0] == steps[1]
+
+
+def test_files_describe_the_last_training(tmp_path):
+    trainer = ng.Trainer(small_model(text=True), 2)
+    history = trainer.fit(DATA, 3, checkpoint=tmp_path / "run.zip")
+    file = ng.files.read_model(tmp_path / "run.zip")
+    expected = {"steps": 3, "learningRate": 1e-3, "batchSize": 2, "loss": history.loss}
+    assert file.meta["training"] == expected
+    log = json.loads(file.extras["training_log.json"])
+    assert [entry["trainingMetrics"]["loss"] for entry in log] == [entry.loss for entry in history]
+
+
+def test_a_few_short_conversations_get_short_windows():
+    talk = [{"role": "user", "content": "quick"}, {"role": "assistant", "content": "dog"}]
+    model = small_model(text=True, block_size=512)
+    assert ng.finetune(model, [talk] * 40, progress=False).history.steps > 6
 
 
 def test_budgets():

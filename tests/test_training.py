@@ -297,6 +297,14 @@ def test_ctrl_c_keeps_the_model(device):
         (lambda t: ng.Trainer(t.model, learning_rate=float("nan")), ValueError, "nan"),
         (lambda t: ng.Trainer(t.model, batch_size=0), ValueError, "batch_size"),
         (lambda t: ng.train([TEXT], preset="huge"), ValueError, "huge"),
+        (lambda t: t.fit([TEXT], 10**8, checkpoint="no/run.zip"), FileNotFoundError, "no/run.zip"),
+        (lambda t: t.fit([TEXT], callbacks=[3]), TypeError, r"functions, not \[3\]"),
+        (lambda t: ng.finetune(t.model, [TEXT], rank=4), ValueError, "rank is for an adapter"),
+        (
+            lambda t: t.model.create_lora("a") or ng.finetune(t.model, [TEXT], lora="a", rank=4),
+            ValueError,
+            "exists with rank 8, not 4",
+        ),
         (lambda t: ng.train([]), ValueError, "empty"),
     ],
 )

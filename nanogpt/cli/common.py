@@ -1,12 +1,8 @@
 """What the commands share."""
 
 import argparse
-import errno
-import os
 import re
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from ..device import PRECISIONS
@@ -28,18 +24,6 @@ def cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
     return str(error) or type(error).__name__
-
-
-def check_writable(path: Path) -> None:
-    """Finds out before the work, rather than after it, that its result cannot be saved."""
-    if path.is_dir():
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-    if path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-    try:
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from None
 
 
 def add_command(

@@ -100,7 +100,7 @@ def chat(args: argparse.Namespace) -> None:
 def _answer(conversation: Chat, line: str) -> None:
     if line not in ("/retry", "/more"):
         show(conversation.stream(line))
-    elif conversation.last is None:
+    elif not any(message["role"] == "assistant" for message in conversation.messages):
         print(f"nanogpt: there is no reply for {line} yet", file=sys.stderr)
     else:
         show((conversation.retry() if line == "/retry" else conversation.more()).details)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..files import check_writable
 from ..images.files import SUFFIXES, format_of
-from .common import check_writable
 
 _NAME, _NUMBER = "{name}", re.compile("##+")
 

@@ -9,14 +9,14 @@ from typing import Any
 from ..data import Documents
 from ..distributed import Ranks
 from ..errors import Error
-from ..files import read_model
+from ..files import check_writable, read_model
 from ..generation import Generator
 from ..model import GPT, load
 from ..model.gpt import MOMENTS
 from ..training import PRESETS, Schedule, Trainer, finetune, train
 from ..training.checkpoint import is_finished
 from ..training.options import OPTIMIZERS
-from .common import Commands, add_command, add_device_options, add_model_argument, check_writable
+from .common import Commands, add_command, add_device_options, add_model_argument
 from .generate import show
 
 SAMPLE_TOKENS = 300
@@ -79,12 +79,16 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     recipe = parser.add_argument_group("recipe", "By default these suit the data and the model.")
     for name, settings in _OPTIONS.items():
         recipe.add_argument(f"--{name.replace('_', '-')}", default=None, **settings)
-    recipe.add_argument("--warmup", type=float, default=Schedule.warmup, help="steps, or a share")
-    recipe.add_argument("--decay", type=float, default=Schedule.decay, help="a share of the run")
+    recipe.add_argument("--warmup", type=float, help="steps, or a share")
+    recipe.add_argument("--decay", type=float, help="a share of the run")
 
 
 def _given(args: argparse.Namespace, names: Any) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
+def _schedule(args: argparse.Namespace) -> Schedule:
+    return Schedule(**_given(args, ["warmup", "decay"]))
 
 
 def _python_manual() -> str:
@@ -150,13 +154,33 @@ def _prepare(args: argparse.Namespace) -> tuple[Path, bytes | None]:
     return output, None
 
 
+def _check_same_options(trainer: Trainer, args: argparse.Namespace) -> None:
+    """A resumed run keeps its options, so others are refused rather than ignored."""
+    saved = vars(trainer.options) | {"batch_size": trainer.batch_size}
+    if plan := trainer._plan:
+        saved |= vars(plan.schedule) | {"validation": plan.validation}
+        saved |= {"context": plan.context or trainer.model.config.block_size}
+        saved |= {} if args.steps else {"epochs": plan.epochs, "seconds": plan.seconds}
+    if "lora" in args:
+        saved["lora"] = trainer.model.attached_lora
+    for name, value in _given(args, [name for name in saved if name in args]).items():
+        if value != saved[name]:
+            raise ValueError(
+                f"the saved run has --{name.replace('_', '-')} {saved[name]}, not {value}; "
+                "--resume can change only --steps and --learning-rate"
+            )
+
+
 def _resume(trainer: Trainer, data: Documents, args: argparse.Namespace, **options: Any) -> GPT:
+    _check_same_options(trainer, args)
+    if args.learning_rate is not None:
+        trainer.learning_rate = args.learning_rate
     try:
         if trainer._plan:
             trainer.resume(data, args.steps, progress=True, **options)
         else:
-            budget = _given(args, ["steps", "epochs", "seconds", "validation"])
-            trainer.fit(data, keep_best=True, progress=True, **budget, **options)
+            options |= _given(args, ["steps", "epochs", "seconds", "validation", "context"])
+            trainer.fit(data, schedule=_schedule(args), keep_best=True, progress=True, **options)
     except KeyboardInterrupt:
         trainer.model.history.interrupted = True
     return trainer.model
@@ -175,12 +199,12 @@ def _run(args: argparse.Namespace, start: Callable[..., GPT]) -> GPT | None:
         model = _resume(trainer, data, args, **options)
     else:
         options |= _given(args, ["steps", *_OPTIONS]) | {"communicator": ranks.communicator}
-        model = start(data, device, schedule=Schedule(args.warmup, args.decay), **options)
+        model = start(data, device, schedule=_schedule(args), **options)
     history = model.history
-    if ranks.rank == 0 and history:
+    if ranks.rank == 0 and history.steps:
         model.save(output)
     if history.interrupted:
-        if ranks.rank == 0 and history:
+        if ranks.rank == 0 and history.steps:
             print(f"Interrupted. Saved {output}; --resume goes on", file=sys.stderr)
         raise KeyboardInterrupt
     if ranks.rank:

@@ -1,7 +1,7 @@
 """Model files: reading and writing them as NumPy arrays, with no device involved."""
 
 from .adapters import read_adapter, write_adapter
-from .atomic import atomic_write
+from .atomic import atomic_write, check_writable
 from .export import export_model
 from .globs import select_tensors
 from .model_file import Adapter, ModelFile
@@ -13,6 +13,7 @@ __all__ = [
     "Adapter",
     "ModelFile",
     "atomic_write",
+    "check_writable",
     "decode_tensors",
     "encode_tensors",
     "export_model",

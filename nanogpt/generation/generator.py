@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from ..arguments import integer
 from ..files.sources import Source
 from ..ids import checked_ids
-from ..model import GPT, load
+from ..model import GPT
+from ..model.gpt import as_model
 from ..model.parameters import Attached
 from ..tensor import Tensor
 from ..tokenizers import Message
@@ -48,9 +49,7 @@ class Generator:
         *,
         max_queue: int = 64,
     ) -> None:
-        if isinstance(model, GPT) and (device, precision) != (None, "auto"):
-            raise ValueError("a GPT keeps its own device and precision; give these to GPT or load")
-        self.model = model if isinstance(model, GPT) else load(model, device, precision)
+        self.model = as_model(model, device, precision)
         self._queue = Queue(integer("max_queue", max_queue))
         self._pool = SessionPool(self.model)
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..arguments import integer
 from ..autograd import no_grad
 from ..config import GPTConfig
 from ..display import facts_table
@@ -26,8 +27,8 @@ from .network import Network
 from .parameters import Attached, Parameters
 
 MOMENTS, SETTINGS = "optimizer.safetensors", "optimizer_config.json"
-RUN, BEST = "training_run.json", "best.safetensors"
-TRAINING_MEMBERS = MOMENTS, SETTINGS, RUN, BEST  # of a checkpoint
+LOG, RUN, BEST = "training_log.json", "training_run.json", "best.safetensors"
+TRAINING_MEMBERS = MOMENTS, SETTINGS, LOG, RUN, BEST  # of a checkpoint
 
 
 class GPT(Parameters):
@@ -57,7 +58,7 @@ class GPT(Parameters):
         if not isinstance(tokenizer, Tokenizer | None):
             raise TypeError(f"tokenizer must be a Tokenizer or None, not {tokenizer!r}")
         file = ModelFile(config, {}, tokenizer)
-        self._start(file, weights.initial_values(config, seed), device, precision)
+        self._start(file, weights.initial_values(config, integer("seed", seed)), device, precision)
 
     @classmethod
     def _from_file(cls, file: ModelFile, device: str | None, precision: str) -> GPT:
@@ -149,21 +150,24 @@ class GPT(Parameters):
             reference: A URL or Hub id, or True for where the model came from. Only what differs
                 from that model is saved.
         """
-        file = self._to_file()
-        if name is not None:
-            file.meta["name"] = name
-        file.extras |= {key: json.dumps(value).encode() for key, value in (files or {}).items()}
-        if reference is True and file.source is None:
+        if reference is True and self._file.source is None:
             raise ValueError("reference=True needs a model that came from a URL or the Hub")
-        base = file.source if reference is True else reference or None
-        write_model(path, file, dtype=dtype, reference=base)
+        base = self._file.source if reference is True else reference or None
+        with self._lock:
+            file = self._to_file()
+            if name is not None:
+                file.meta["name"] = name
+            file.extras |= {key: json.dumps(value).encode() for key, value in (files or {}).items()}
+            write_model(path, file, dtype=dtype, reference=base)
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Writes a folder that `transformers` loads, with the attached adapter merged in."""
-        export_model(folder, self._to_file())
+        with self._lock:
+            export_model(folder, self._to_file())
 
     def _to_file(self) -> ModelFile:
-        with self._lock, no_grad():
+        """On the CPU its arrays are the weights themselves: hold the lock until it is written."""
+        with no_grad():
             meta = {key: value for key, value in self._file.meta.items() if key != "meta"}
             return dataclasses.replace(
                 self._file,
@@ -229,3 +233,11 @@ def load(
         allow_remote: Whether a local file that refers to a base model may fetch it.
     """
     return GPT._from_file(read_model(source, allow_remote=allow_remote), device, precision)
+
+
+def as_model(model: GPT | Source, device: str | None, precision: str) -> GPT:
+    if not isinstance(model, GPT):
+        return load(model, device, precision)
+    if (device, precision) != (None, "auto"):
+        raise ValueError("a GPT keeps its own device and precision; give these to GPT or load")
+    return model

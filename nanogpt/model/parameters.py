@@ -143,7 +143,8 @@ class Parameters:
 
     def save_lora(self, name: str, path: str | os.PathLike[str]) -> None:
         """Saves one adapter without the model."""
-        write_adapter(path, name, self._lora(name).to_host())
+        with self._lock:
+            write_adapter(path, name, self._lora(name).to_host())
 
     def load_lora(
         self, source: str | os.PathLike[str], name: str | None = None, *, rename: str | None = None

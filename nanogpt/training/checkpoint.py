@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import FormatError
 from ..files import decode_tensors, encode_tensors, write_model
 from ..history import History, LogEntry, Statistics
-from ..model.gpt import BEST, GPT, MOMENTS, RUN, SETTINGS
+from ..model.gpt import BEST, GPT, LOG, MOMENTS, RUN, SETTINGS
 from ..model.weights import place
 from .plan import Plan, Schedule
 
@@ -22,15 +22,19 @@ if TYPE_CHECKING:
     from .trainer import Trainer
 
 VERSION = 1
+LONGEST_BROWSER_LOG = 1000
 
 
 def save(trainer: Trainer, path: str | os.PathLike[str]) -> None:
     model, optimizer, options = trainer.model, trainer._stepper().optimizer, trainer.options
     state = optimizer.state()
+    # An adapter may have been renamed since the optimiser was made.
+    present = {t: name for name, t in model.parameters().items()}
+    names = {name: present[t] for name, t in optimizer.parameters.items()}
     moments = {}
     for name, tensors in optimizer.moments.items():
         suffix = "m" if len(tensors) == 2 else "momentum"
-        moments[f"{name}/{suffix}"] = np.stack([t.numpy() for t in tensors], -1)
+        moments[f"{names[name]}/{suffix}"] = np.stack([t.numpy() for t in tensors], -1)
     settings = {
         "learningRate": trainer.learning_rate,
         "beta1": options.betas[0],
@@ -60,9 +64,30 @@ def save(trainer: Trainer, path: str | os.PathLike[str]) -> None:
     file = model._to_file()
     file.extras |= {MOMENTS: encode_tensors(moments), SETTINGS: json.dumps(settings).encode()}
     file.extras[RUN] = json.dumps(run).encode()
+    file.extras[LOG] = json.dumps(_browser_log(model.history, trainer.batch_size)).encode()
     if trainer._best and trainer._best[0] != trainer.steps_done:
-        file.extras[BEST] = encode_tensors({k: t.numpy() for k, t in trainer._best[1].items()})
+        file.extras[BEST] = encode_tensors(
+            {names[k]: t.numpy() for k, t in trainer._best[1].items()}
+        )
     write_model(path, file)
+
+
+def _browser_log(history: History, batch_size: int) -> list[dict[str, Any]]:
+    log = []
+    for entry in history.entries[:: min(-len(history) // LONGEST_BROWSER_LOG, -1)][::-1]:
+        fields = {
+            "step": entry.step,
+            "duration": round(1000 * entry.seconds),
+            "time": round(1000 * entry.seconds),
+            "batchSize": batch_size,
+            "learningRate": entry.learning_rate,
+            "tokensPerSecond": entry.tokens_per_second,
+            "trainingMetrics": {"loss": entry.loss},
+        }
+        if entry.validation_loss is not None:
+            fields["validationMetrics"] = {"loss": entry.validation_loss}
+        log.append(fields)
+    return log
 
 
 def saved_precision(extras: Mapping[str, bytes]) -> str:

@@ -1,17 +1,21 @@
 """ng.train and ng.finetune: from data to a trained model in one call."""
 
-import contextlib
 import dataclasses
 import sys
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from ..arguments import integer
 from ..data import Data, Documents
 from ..device import describe, open_device
+from ..errors import UnknownCharacterWarning
 from ..files.sources import Source
-from ..model import GPT, load
+from ..history import History
+from ..model import GPT
+from ..model.gpt import as_model
 from ..tokenizers import BPETokenizer, CharTokenizer, Tokenizer
 from .options import StepOptions
 from .recipes import PRESETS, Recipe, choose_recipe
@@ -21,10 +25,12 @@ _TRAINER_ARGUMENTS = {field.name for field in dataclasses.fields(StepOptions)}
 _TRAINER_ARGUMENTS |= {"batch_size", "learning_rate", "trainable", "communicator"}
 _RECIPE_ARGUMENTS = "batch_size", "optimizer", "learning_rate", "weight_decay", "dropout"
 ADAMW_RATE_SHARE = 0.3  # of a recipe's rate for Muon
-MOST_VALIDATED = 5_000_000  # characters
+MOST_VALIDATED = 1_000_000  # characters
 
 # Fine-tuning.
-EPOCHS, BATCH_SIZE, LONGEST_CONTEXT = 3, 4, 512
+EPOCHS, BATCH_SIZE = 3, 4
+SHORTEST_CONTEXT, LONGEST_CONTEXT = 64, 512
+MOST_MEASURED = 500_000  # characters: more give enough steps with the longest context
 LORA_RATE, FULL_RATE = 1e-3, 1e-4
 
 
@@ -55,9 +61,10 @@ def train(
     """
     if preset is not None and preset not in PRESETS:
         raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+    steps = None if steps is None else integer("steps", steps, 1, 2**30)
     device = open_device(device).id
     documents, size = _read(data)
-    recipe = PRESETS[preset] if preset else choose_recipe(size, describe(device).kind)
+    recipe = PRESETS[preset] if preset else choose_recipe(size, describe(device).kind, steps)
     if documents.ids is None:
         tokenizer = tokenizer or _train_tokenizer(documents, recipe)
     vocab_size = tokenizer.vocab_size if tokenizer else int(np.max(np.asarray(documents.ids))) + 1
@@ -78,9 +85,11 @@ def finetune(
     steps: int | None = None,
     *,
     lora: str | None = None,
-    rank: int = 8,
-    alpha: float = 16,
-    variables: str | Iterable[str] = "block_*",
+    rank: int | None = None,
+    alpha: float | None = None,
+    variables: str | Iterable[str] | None = None,
+    device: str | None = None,
+    precision: str = "auto",
     progress: bool = True,
     **options: Any,
 ) -> GPT:
@@ -89,30 +98,61 @@ def finetune(
     Of conversations, only the assistant's replies are learnt.
 
     Args:
-        model: A GPT, or anything that `ng.load` opens.
+        model: A GPT, or anything that `ng.load` opens with `device` and `precision`.
         steps: By default three epochs.
         lora: The name of an adapter to train and leave attached. If the model lacks it, it is
-            made with `rank`, `alpha` and `variables`. Without one, the model's own weights train.
+            made with `rank` (8), `alpha` (16) and `variables` (all the blocks' matrices). Without
+            one, the model's own weights train.
         options: Arguments of `Trainer`, such as `trainable="last-layer"`, and of `Trainer.fit`.
     """
+    if variables is not None:
+        variables = [variables] if isinstance(variables, str) else list(variables)
+    settings = {"rank": rank, "alpha": alpha, "variables": variables}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    if settings and lora is None:
+        raise ValueError(f"{next(iter(settings))} is for an adapter; name one with lora")
     documents, size = _read(data)
-    model = model if isinstance(model, GPT) else load(model)
+    model = as_model(model, device, precision)
     if lora is None:
         model.detach_lora()
     else:
-        if lora not in model.list_loras():
-            model.create_lora(lora, rank, alpha, variables, seed=options.get("seed", 0))
-        model.attach_lora(lora)
+        _attach(model, lora, settings, options.get("seed", 0))
     defaults = {
         "batch_size": BATCH_SIZE,
         "learning_rate": FULL_RATE if lora is None else LORA_RATE,
         "betas": (0.9, 0.95),
         "weight_decay": 0.0,
-        "context": min(model.config.block_size, LONGEST_CONTEXT),
+        "context": min(model.config.block_size, _context_for(model, documents, size)),
     }
     if not _has_budget(steps, options):
         defaults["epochs"] = EPOCHS
     return _fit(model, documents, size, steps, progress, defaults | options)
+
+
+def _attach(model: GPT, name: str, settings: dict[str, Any], seed: int) -> None:
+    if name not in model.list_loras():
+        defaults: dict[str, Any] = {"variables": "block_*", "seed": seed}
+        model.create_lora(name, **defaults | settings)
+    for key, value in settings.items():
+        if (present := getattr(model._lora(name), key)) != value:
+            raise ValueError(f"the adapter {name!r} exists with {key} {present}, not {value}")
+    model.attach_lora(name)
+
+
+def _context_for(model: GPT, documents: Documents, size: int) -> int:
+    """A few short documents would fill only a few long windows, and so get only a few steps."""
+    if size > MOST_MEASURED or documents.ids is not None or not model.tokenizer:
+        return LONGEST_CONTEXT
+    tokenizer = model.tokenizer
+    if documents.has_conversations and not tokenizer.can_chat:
+        tokenizer = tokenizer.for_chat()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnknownCharacterWarning)  # training will report them
+        longest = max(
+            len(tokenizer.encode(d) if isinstance(d, str) else tokenizer.encode_conversation(d)[0])
+            for d in documents
+        )
+    return min(max(1 << longest.bit_length(), SHORTEST_CONTEXT), LONGEST_CONTEXT)
 
 
 def _read(data: Data) -> tuple[Documents, int]:
@@ -146,9 +186,13 @@ def _fit(
     rest |= {k: v for k, v in options.items() if k not in _TRAINER_ARGUMENTS}
     if progress and trainer._ranks.rank == 0:
         print(_summary(trainer, documents, size), file=sys.stderr)
-    with contextlib.suppress(KeyboardInterrupt):
-        model.history.interrupted = True  # until fit replaces the history
+    earlier = model.history
+    try:
         trainer.fit(documents, steps, progress=progress, **rest)
+    except KeyboardInterrupt:
+        if model.history is earlier:
+            model.history = History()
+        model.history.interrupted = True
     return model
 
 

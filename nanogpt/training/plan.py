@@ -54,6 +54,7 @@ class Plan:
     metrics: Sequence[str] = ()
     first_step: int = 0  # the trainer's count when it began
     elapsed: float = 0.0
+    validations: int = 0  # of the marks along the run at which one is due
     best_loss: float | None = None
     fingerprint: str = ""
     finished: bool = False

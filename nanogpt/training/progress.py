@@ -34,6 +34,10 @@ class ProgressBar:
         if self._bar is not None:
             self._bar.close()
 
+    def note(self, text: str) -> None:
+        if self._bar is not None:
+            self._bar.set_postfix_str(text)
+
     def show(self, done: int, share: float, history: History | None) -> None:
         if self._bar is None:
             return

@@ -6,12 +6,15 @@ import dataclasses
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from ..arguments import number
 from ..autograd import no_grad
 from ..compiler import compile
 from ..errors import DivergedError
+from ..files import check_writable
 from ..history import History, LogEntry
 from ..tensor import Tensor
 from . import metrics
@@ -31,6 +34,11 @@ LEAST_SAVE_PERIOD = 10.0
 Callback = Callable[[LogEntry], object]
 
 
+def _mark(progress: float, marks: int) -> int:
+    """How many of so many evenly spaced marks a run has passed."""
+    return int(progress * marks + 1e-9)
+
+
 class Run:
     """Carries out a trainer's plan, from wherever it stands."""
 
@@ -41,11 +49,18 @@ class Run:
         history: History,
         batches: Batches,
         held_out: Span,
-        callbacks: Sequence[Callback] = (),
+        callbacks: Callback | Iterable[Callback] = (),
         progress: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_every: float | None = None,
     ) -> None:
+        if checkpoint is not None and trainer._ranks.rank == 0:
+            check_writable(Path(checkpoint))
+        if checkpoint_every is not None:
+            number("checkpoint_every", checkpoint_every)
+        callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+        if not all(map(callable, callbacks)):
+            raise TypeError(f"callbacks must be functions, not {callbacks!r}")
         self.history = history
         self._trainer, self._plan, self._batches = trainer, plan, batches
         rows = -(-trainer.batch_size // trainer.options.accumulation)
@@ -80,14 +95,19 @@ class Run:
         self.history.interrupted = True
         with ProgressBar(self._progress, self._most_steps, self.done) as bar:
             try:
+                self._catch_up()
                 while self.progress < 1 and may_continue():
                     entry = self._step()
                     bar.show(self.done, self.progress, self.history if entry else None)
                     if entry and self._call_back(entry):
                         break
+                self._catch_up()
             except KeyboardInterrupt:
+                bar.note("stopped" if self._checkpoint is None else "stopped; saving")
                 self._save()
                 raise
+            finally:
+                self.history.steps = self.done
             if self.progress < 1:
                 self._save()
             else:
@@ -106,20 +126,27 @@ class Run:
         rate = trainer.learning_rate * plan.schedule(self.done, steps)
         first = trainer.steps_done * self._rows + trainer._ranks.rank * trainer.batch_size
         batch = self._batches.take(first, trainer.batch_size)
-        loss = trainer._update(*batch, rate)
+        loss = trainer._update(*batch, rate, in_run=True)
         self._tokens += batch[0].size * trainer._ranks.size
         self._busy += self._count_time(start)
-
-        def passed(marks: int) -> bool:
-            return int(self.progress * marks + 1e-9) > int(before * marks + 1e-9)
-
-        entry = None
-        if passed(LOGS) or self.done == 1 or self.done % MOST_STEPS_UNLOGGED == 0:
-            entry = self._log(loss, rate, batch, passed(VALIDATIONS))
+        entry, thorough = None, self._validation_is_due()
+        passed = _mark(self.progress, LOGS) > _mark(before, LOGS)
+        if thorough or passed or self.done == 1 or self.done % MOST_STEPS_UNLOGGED == 0:
+            entry = self._log(loss, rate, batch, thorough)
         if self._checkpoint is not None and plan.elapsed >= self._next_save and self.progress < 1:
             self._check_finite(loss)
             self._save()
         return entry
+
+    def _validation_is_due(self) -> bool:
+        return _mark(self.progress, VALIDATIONS) > self._plan.validations
+
+    def _catch_up(self) -> None:
+        """Ctrl-C or the clock may have come between a step and its validation, without which the
+        run could end with other weights. A new total of steps moves the marks."""
+        if self._validation_is_due():
+            self._validate()
+        self._plan.validations = _mark(self.progress, VALIDATIONS)
 
     def _count_time(self, start: float) -> float:
         """Rank 0's clock decides for all."""
@@ -130,11 +157,14 @@ class Run:
     def _check_finite(self, loss: Tensor) -> tuple[float, float]:
         value, state = float(loss), self._trainer._stepper().optimizer.state()
         if not math.isfinite(value) or (state["skip"] and state["loss_scale"] == 1):
-            raise DivergedError(
-                f"training diverged by step {self._trainer.steps_done}, with a loss of {value} and "
-                f"a gradient norm of {state['grad_norm']}; try a lower learning rate"
-            )
+            self._diverged(f"a loss of {value} and a gradient norm of {state['grad_norm']}")
         return value, float(state["grad_norm"])
+
+    def _diverged(self, signs: str) -> NoReturn:
+        raise DivergedError(
+            f"training diverged by step {self._trainer.steps_done}, with {signs}; "
+            "try a lower learning rate"
+        )
 
     def _log(self, loss: Tensor, rate: float, batch: Batch, thorough: bool) -> LogEntry:
         trainer, start = self._trainer, time.perf_counter()
@@ -146,14 +176,20 @@ class Run:
         seconds, memory = self._plan.elapsed, trainer._memory()
         entry = LogEntry(trainer.steps_done, value, rate, norm, seconds, speed, memory, **more)
         self.history.entries.append(entry)
+        trainer.model._file.meta["training"] = {
+            "steps": entry.step,
+            "learningRate": trainer.learning_rate,
+            "batchSize": self._rows,
+            "loss": value,
+        }
         return entry
 
     def _measure(self, batch: Batch) -> dict[str, Any]:
         model, trained = self._trainer.model, self._trainer._stepper().optimizer.parameters
         found: dict[str, Any] = {"weight_norm": float(self._weight_norm(list(trained.values())))}
-        if self._validation:
-            found["validation_loss"] = self._trainer._ranks.from_first(self._validation.loss(False))
-            self._consider(found["validation_loss"])
+        if not math.isfinite(found["weight_norm"]):
+            self._diverged(f"a weight norm of {found['weight_norm']}")
+        found["validation_loss"] = self._validate()
         if "accuracy" in self._plan.metrics:
             found["accuracy"] = metrics.accuracy(model, batch)
             if self._validation:
@@ -165,6 +201,14 @@ class Run:
                 model, (batch[0][:part], batch[1][:part])
             )
         return found
+
+    def _validate(self) -> float | None:
+        loss = None
+        if self._validation:
+            loss = self._trainer._ranks.from_first(self._validation.loss(whole=False))
+            self._consider(loss)
+        self._plan.validations = _mark(self.progress, VALIDATIONS)
+        return loss
 
     def _consider(self, loss: float) -> None:
         """Keeps a copy of the weights if they are the best so far."""
@@ -183,10 +227,15 @@ class Run:
         self._plan.finished = True
         self._save()
         if trainer._best and trainer._best[0] != trainer.steps_done:
-            history.kept_step, weights = trainer._best
-            with no_grad():
+            step, weights = trainer._best
+
+            @no_grad()
+            def restore() -> None:
                 for name, t in trainer._stepper().optimizer.parameters.items():
                     t[...] = weights[name]
+
+            compile(restore)()  # as one program, which Ctrl-C cannot stop half way
+            history.kept_step = step
         if history.entries and self._validation:
             loss = self._validation.loss(whole=True)
             history.entries[-1] = dataclasses.replace(history.entries[-1], validation_loss=loss)

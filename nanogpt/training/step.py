@@ -85,7 +85,7 @@ class Stepper:
             else:
                 self._run_pass(ids, targets, 0, settings=settings, share=1)
             self.steps_done += 1
-        except KeyboardInterrupt:  # only the device knows whether the update has happened
+        except BaseException:  # only the device knows whether the update has happened
             self.steps_done = int(self._counter)
             with no_grad():
                 self._clear_sums()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import numbers
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -26,7 +28,7 @@ from .job import Job
 from .optimizer import Optimizer
 from .options import StepOptions
 from .plan import Plan, Schedule
-from .run import Callback, Run
+from .run import Run
 from .step import Stepper
 
 DEFAULT_STEPS = 1000
@@ -222,16 +224,13 @@ class Trainer:
         self._require_idle()
         if (steps, epochs, seconds) == (None, None, None):
             steps = DEFAULT_STEPS
-        share, separate = (
-            (validation or 0, None)
-            if isinstance(validation, float | int | None)
-            else (None, validation)
-        )
+        given: Any = 0 if validation is None else validation
+        share: Any = given if isinstance(given, numbers.Real) else None
         plan = Plan(
             steps, epochs, seconds, share, schedule or Schedule(), context, keep_best, metrics
         )
         plan.first_step = self.steps_done
-        return self._run(plan, data, separate, None, options)
+        return self._run(plan, data, given if share is None else None, None, options)
 
     def _run(
         self,
@@ -242,9 +241,6 @@ class Trainer:
         options: dict[str, Any],
     ) -> Run:
         """Changes nothing until all has been checked."""
-        callbacks: Sequence[Callback] = options.pop("callbacks", ())
-        if options.get("checkpoint_every") is not None:
-            number("checkpoint_every", options["checkpoint_every"])
         documents = data if isinstance(data, Documents) else Documents(data)
         store = self._tokenize(documents)
         if plan.fingerprint not in ("", store.fingerprint):
@@ -257,19 +253,13 @@ class Trainer:
         )
         batches = Batches(span, documents.name, self.model.tokenizer, context, self.options.seed)
         self._check_fit((self.batch_size, batches.length))
-        if steps is not None:
-            plan.steps, plan.epochs, plan.seconds = integer("steps", steps, 1, 2**30), None, None
-        history = self.model.history if plan is self._plan else History()
-        run = Run(
-            self,
-            plan,
-            history,
-            batches,
-            held_out,
-            [callbacks] if callable(callbacks) else callbacks,
-            **options,
-        )
-        if plan is not self._plan:
+        resumed = plan is self._plan
+        if steps not in (None, plan.steps):
+            plan = dataclasses.replace(plan, steps=steps, epochs=None, seconds=None)
+        history = self.model.history if resumed else History()
+        run = Run(self, plan, history, batches, held_out, **options)
+        self._stepper(in_run=resumed)
+        if not resumed:
             self._best = None
         plan.fingerprint, plan.finished = store.fingerprint, False
         self._plan, self.model.history = plan, history
@@ -299,15 +289,20 @@ class Trainer:
             )
             self._shapes_that_fit.add(shape)
 
-    def _stepper(self) -> Stepper:
+    def _stepper(self, in_run: bool = False) -> Stepper:
         """Starts afresh if the model's tensors, or the choice of which ones train, have changed."""
         parameters = self.model.parameters()
         trained = {name: t for name, t in parameters.items() if t.requires_grad}
         structure = [*parameters.values(), *trained.values()]
         if self._current is None or not same_tensors(structure, self._structure):
+            if in_run:
+                raise Error(
+                    "the model's adapter or trained tensors are no longer those of this run; put "
+                    "them back and resume, or start a new run"
+                )
             if not trained:
                 raise Error("no parameter has requires_grad; a quantised model needs an adapter")
-            self._current = self._best = None
+            self._current = self._best = self._plan = None
             optimizer = Optimizer(trained, self.options, self.model._dtypes.training)
             self._current = Stepper(
                 self.model, optimizer, self.options, self._ranks, self.steps_done
@@ -316,10 +311,12 @@ class Trainer:
             self.model._note_training()
         return self._current
 
-    def _update(self, ids: NDArray[np.int32], targets: NDArray[np.int32], rate: float) -> Tensor:
+    def _update(
+        self, ids: NDArray[np.int32], targets: NDArray[np.int32], rate: float, in_run: bool = False
+    ) -> Tensor:
         self._check_fit(ids.shape)
         with self.model._lock:
-            stepper = self._stepper()
+            stepper = self._stepper(in_run)
             try:
                 return stepper.step(ids, targets, number("learning_rate", rate))
             finally:
