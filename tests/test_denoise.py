@@ -272,6 +272,7 @@ BYTES = RGB.astype(np.uint8)
         ({"max_memory_mb": 0.001}, ValueError, "smallest tile of this frame needs 1"),
         ({"precision": "bf16"}, ValueError, "auto, fp32 or fp16, not 'bf16'"),
         ({"progress": True}, TypeError, "progress must be a function"),
+        ({"cancel": True}, TypeError, "cancel must be a threading.Event"),
     ],
 )
 def test_bad_arguments(arguments, error, message):

@@ -82,6 +82,8 @@ class UNet:
             limit = math.ceil(number("max_memory_mb", max_memory_mb, "(0, inf)") * MB)
         if progress is not None and not callable(progress):
             raise TypeError(f"progress must be a function that takes a Tile, not {progress!r}")
+        if cancel is not None and not hasattr(cancel, "is_set"):
+            raise TypeError(f"cancel must be a threading.Event, not {cancel!r}")
 
         main = given.pixels[0]
         if 0 in main.shape:
