@@ -19,7 +19,7 @@ INITIAL_DEVIATION = 0.02
 QUANT_GROUP = 64  # NG_QUANT_GROUP
 QUANT_MULTIPLE = 16  # of an int8 matrix's inputs
 LOUD_GAIN = 4  # times the median
-LEAST_EXACT_LEVEL = 8  # so that a scale grows by an eighth at most
+LOUD_INPUTS, STRETCHES, MOST_STRETCH = 3, 12, 1.25
 
 
 def is_layer(name: str, shape: Sequence[int]) -> bool:
@@ -77,16 +77,27 @@ def quantize(name: str, t: Tensor, gain: Tensor | None = None) -> tuple[Tensor, 
 
 
 def _spare_loud_inputs(rows: NDArray[Any], scales: NDArray[Any], gain: NDArray[Any]) -> None:
-    """Stretches the scales until the weight of each group's loudest input lies on a level.
+    """Stretches each scale until the weight of its group's loudest input lies on a level, and
+    those of the next loudest lie near one.
 
-    Four of GPT-2's 768 final features have nearly all of the energy, and so of the rounding error.
+    A few of GPT-2's 768 final features have nearly all of the energy, and so of the rounding error.
     """
     for group, start in enumerate(range(0, len(gain), QUANT_GROUP)):
-        loudest = start + np.argmax(gain[start : start + QUANT_GROUP])
-        if gain[loudest] > LOUD_GAIN * np.median(gain):
-            size, scale = np.abs(rows[:, loudest]), scales[:, group]
-            level = size // np.where(scale > 0, scale, 1)
-            np.divide(size, level, out=scale, where=level >= LEAST_EXACT_LEVEL)
+        loud = start + np.argsort(-gain[start : start + QUANT_GROUP], kind="stable")[:LOUD_INPUTS]
+        if gain[loud[0]] <= LOUD_GAIN * np.median(gain):
+            continue
+        values = np.abs(rows[:, loud].T)
+        plain = np.where(scales[:, group] > 0, scales[:, group], 1)
+        levels = np.maximum(values[0] // plain - np.arange(STRETCHES, dtype="f4")[:, None], 1)
+        stretched = values[0] / levels
+        tried = np.where(
+            (plain <= stretched) & (stretched <= MOST_STRETCH * plain), stretched, plain
+        )
+        errors = sum(
+            (g * (np.rint(v / tried) * tried - v)) ** 2
+            for g, v in zip(gain[loud], values, strict=True)
+        )
+        scales[:, group] = np.take_along_axis(tried, np.argmin(errors, 0)[None], 0)[0]
 
 
 def widen(name: str, t: Tensor, scales: Tensor | None) -> Tensor:
