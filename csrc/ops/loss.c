@@ -4,7 +4,8 @@
 
 /* Keeps small probabilities above fp16's smallest normal number. */
 #define F16_GRAD_SCALE 1024.0f
-/* Logits are made this many bytes at a time at most, in rows padded for wide loads. */
+/* Logits are made this many bytes at a time at most, in rows padded for wide loads. A CPU
+ * takes half, since Ctrl-C waits for a chunk's product. */
 #define CHUNK_BYTES ((size_t)1 << 29)
 #define ROW_PADDING 8
 
@@ -109,7 +110,8 @@ static ng_tensor *chunk_loss(ng_tensor *x, ng_tensor *weight, ng_tensor *factor,
 
 static int64_t rows_per_chunk(const ng_tensor *x, int64_t vocab) {
     size_t row_bytes = (size_t)ng_round_up(NG_MAX(vocab, 1), ROW_PADDING) * ng_dtype_size(x->dtype);
-    int64_t most = (int64_t)NG_MAX(NG_MIN(CHUNK_BYTES, x->device->max_operand) / row_bytes, 1);
+    size_t bytes = x->device->kind == NG_CPU ? CHUNK_BYTES / 2 : CHUNK_BYTES;
+    int64_t most = (int64_t)NG_MAX(NG_MIN(bytes, x->device->max_operand) / row_bytes, 1);
     int64_t rows = ng_dim(x, 0);
     return ng_ceil_div(rows, ng_ceil_div(rows, most));
 }
