@@ -5,10 +5,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from small_models import small_model
 
 import nanogpt as ng
+from nanogpt.generation.session import Session
 
 ENDLESS = {"max_tokens": 10**9, "seed": 0}
 
@@ -74,6 +76,24 @@ def test_leaving_a_stream_cancels_it(generator):
         break
     assert len(generator.generate([1], 2).tokens) == 2
     assert generator.queue_length == 0
+
+
+def test_a_long_prompt_is_cancelled_half_way_and_then_read_afresh(monkeypatch):
+    generator = ng.Generator(small_model(text=True, n_layer=1, block_size=1200))
+    question, chat = "dog " * 280, generator.chat(max_tokens=3, temperature=0)
+    feed, passes = Session.feed, []
+
+    def feed_and_cancel(*arguments):
+        passes.append(feed(*arguments))
+        generator.cancel()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Session, "feed", feed_and_cancel)
+        assert (chat.send(question).finish_reason, len(passes)) == ("cancelled", 1)
+    again = chat.retry(inspect="logits")
+    ids = generator.model.tokenizer.encode_prompt(chat.messages[:1])
+    assert again.cached_tokens == 0
+    np.testing.assert_allclose(again.details[0].logits, generator.model([ids])[0, -1], atol=1e-4)
 
 
 def test_threads_get_what_they_would_get_alone(device):

@@ -1,8 +1,8 @@
 """What the host knows of a session's streams, and the way past the end of the context."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from .session import Session
+from .session import LONGEST_CHUNK, Session
 
 
 class Contexts:
@@ -19,10 +19,16 @@ class Contexts:
     def positions(self) -> list[int]:
         return [len(tokens) - 1 for tokens in self.tokens]
 
-    def fill(self, cached: Sequence[int]) -> None:
-        """Feeds each stream all that comes after its first `cached` tokens."""
-        self.session.feed([t[n:-1] for t, n in zip(self.tokens, cached, strict=True)], cached)
+    def fill(self, cached: Sequence[int], cancelled: Callable[[], bool] = lambda: False) -> bool:
+        """Feeds each stream all that comes after its first `cached` tokens, unless cancelled."""
+        new = [tokens[n:-1] for tokens, n in zip(self.tokens, cached, strict=True)]
+        for done in range(0, max(map(len, new)), LONGEST_CHUNK):
+            if cancelled():
+                return False
+            at = [n + min(done, len(tokens)) for tokens, n in zip(new, cached, strict=True)]
+            self.session.feed([tokens[done : done + LONGEST_CHUNK] for tokens in new], at)
         self.set_pending()
+        return True
 
     def set_pending(self) -> None:
         self.session.set_pending([tokens[-1] for tokens in self.tokens], self.positions)

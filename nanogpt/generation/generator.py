@@ -234,11 +234,11 @@ class Generator:
                 cached = lease.cached(owner, kept[0])
                 lease.begin()
                 contexts = Contexts(lease.session, [list(prompt) for prompt in kept])
-                contexts.fill([cached] * len(kept))
+                filled = contexts.fill([cached] * len(kept), lambda: request._cancelled)
                 seen = kept if options.repetition_penalty != 1 else []
                 lease.session.set_samplers([options.sampler(i) for i in streams], seen)
                 replies = sample_replies(contexts, self.model.tokenizer, options, request)
-                lease.keep(owner, contexts.tokens[0])
+                lease.keep(owner if filled else None, contexts.tokens[0])
         else:
             replies = [Reply(None, options) for _ in kept]
         return [
