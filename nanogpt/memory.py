@@ -55,6 +55,16 @@ def estimate_memory(
     return MemoryEstimate(weights, resident + cache, resident + state + size * tokens * per_token)
 
 
+def check_model_fits(config: GPTConfig, device: str) -> None:
+    """A system that overcommits would grant the memory, and then kill the process."""
+    need, available = estimate_memory(config).weights, describe(device).memory
+    if need > available:
+        raise OutOfMemoryError(
+            f"{config.parameter_count:,} parameters need {need:,} bytes, and {device} has "
+            f"{available:,}; use fewer layers, or a smaller width"
+        )
+
+
 def check_training_fits(
     config: GPTConfig, device: str, batch_size: int, accumulation: int = 1, **options: Any
 ) -> None:

@@ -316,13 +316,15 @@ def test_a_job_can_be_cancelled_or_fail():
     [(9e6, "accumulation=4, or a batch size of 16"), (1e5, "smaller model")],
 )
 def test_a_run_that_cannot_fit_is_refused_before_it_starts(available, advice, monkeypatch):
+    trainer = ng.Trainer(small_model(text=True, n_layer=4, block_size=32), 64)
     monkeypatch.setattr(
         memory, "describe", lambda name: ng.Device(name, "", "cpu", int(available), ())
     )
-    trainer = ng.Trainer(small_model(text=True, n_layer=4, block_size=32), 64)
     with pytest.raises(ng.OutOfMemoryError, match=rf"needs about [\d,]+ bytes.*{advice}"):
         trainer.fit(DATA)
     assert trainer.steps_done == 0
+    with pytest.raises(ng.OutOfMemoryError, match="5,230,592 parameters need 20,922,368 bytes"):
+        ng.GPT(ng.GPTConfig(), device="cpu")
 
 
 @pytest.mark.parametrize("kind", ["cpu", "integrated", "discrete"])

@@ -16,6 +16,7 @@ from ..config import GPTConfig
 from ..device import choose_precision, open_device
 from ..errors import DeviceError, Error
 from ..files import Adapter, read_adapter, write_adapter
+from ..memory import check_model_fits
 from ..nn import rope_turns
 from ..tensor import Tensor, asarray
 from . import weights
@@ -41,6 +42,7 @@ class Parameters:
         self._abilities = open_device(device)
         self._dtypes = choose_precision(self._abilities, precision)
         self.config, self.device, self.precision = config, self._abilities.id, precision
+        check_model_fits(config, self.device)
         self.quantization: str | None = None
         self._base = {name: weights.place(name, array, self.device) for name, array in values}
         self._scales: dict[str, Tensor] = {}
