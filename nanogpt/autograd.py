@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator
 from typing import TYPE_CHECKING
 
 from . import _core
@@ -11,27 +10,17 @@ from . import _core
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-
-@contextmanager
-def grad_mode(enabled: bool) -> Iterator[None]:
-    before = _core.set_grad_enabled(enabled)
-    try:
-        yield
-    finally:
-        _core.set_grad_enabled(before)
+grad_enabled, grad_mode = _core.grad_enabled, _core.GradMode
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
+class no_grad(_core.GradMode, ContextDecorator):
     """Inside, ops keep nothing for backward(), and tensors that require_grad may be changed."""
-    with grad_mode(False):
-        yield
 
+    def __init__(self) -> None:
+        super().__init__(False)
 
-def grad_enabled() -> bool:
-    enabled = _core.set_grad_enabled(False)
-    _core.set_grad_enabled(enabled)
-    return enabled
+    def _recreate_cm(self) -> no_grad:
+        return no_grad()  # for each call of a decorated function
 
 
 def gradients(root: Tensor, seed: Tensor) -> list[tuple[Tensor, Tensor]]:

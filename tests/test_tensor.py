@@ -180,6 +180,17 @@ def test_backward_refuses_what_would_be_wrong():
     assert w.numpy().tolist() == [0, 1]
 
 
+def test_no_grad_decorates_and_nests():
+    w = cpu([1.0], requires_grad=True)
+
+    @ng.no_grad()
+    def tracked(depth):
+        return (depth and tracked(depth - 1)) or (w * 2).requires_grad
+
+    assert not tracked(2)
+    assert (w * 2).requires_grad
+
+
 def test_threads_share_a_device(device):
     results = {}
 

@@ -183,11 +183,45 @@ NG_FUNCTION(dropout) {
     NG_RETURN_TENSOR(ng_dropout(x, rate, seed, stream, residual));
 }
 
-NG_FUNCTION(set_grad_enabled) {
-    int enabled;
-    NG_PARSE("p", &enabled);
-    return PyBool_FromLong(ng_set_grad_enabled(enabled));
+NG_FUNCTION(grad_enabled) {
+    NG_PARSE("");
+    bool enabled = ng_set_grad_enabled(false);
+    ng_set_grad_enabled(enabled);
+    return PyBool_FromLong(enabled);
 }
+
+/* A context manager. One written in Python can be stopped by Ctrl-C before it restores the mode. */
+typedef struct {
+    PyObject ob_base;
+    int inside;
+    bool before;
+} grad_mode;
+
+static int grad_mode_init(PyObject *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    return PyArg_ParseTuple(args, "p", &((grad_mode *)self)->inside) ? 0 : -1;
+}
+
+static PyObject *grad_mode_enter(PyObject *self, PyObject *Py_UNUSED(args)) {
+    grad_mode *mode = (grad_mode *)self;
+    mode->before = ng_set_grad_enabled(mode->inside);
+    Py_RETURN_NONE;
+}
+
+static PyObject *grad_mode_exit(PyObject *self, PyObject *Py_UNUSED(args)) {
+    ng_set_grad_enabled(((grad_mode *)self)->before);
+    Py_RETURN_NONE;
+}
+
+static PyTypeObject grad_mode_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "nanogpt._core.GradMode",
+    .tp_basicsize = sizeof(grad_mode),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = PyType_GenericNew,
+    .tp_init = grad_mode_init,
+    .tp_methods = (PyMethodDef[]){{"__enter__", grad_mode_enter, METH_NOARGS, NULL},
+                                  {"__exit__", grad_mode_exit, METH_VARARGS, NULL},
+                                  {0}},
+};
 
 typedef NG_LIST(ng_tensor *) tensor_list; /* one reference each */
 
@@ -213,18 +247,15 @@ NG_FUNCTION(gradients) {
 }
 
 static PyMethodDef functions[] = {
-    NG_ENTRY(allocate),     NG_ENTRY(full),
-    NG_ENTRY(to),           NG_ENTRY(copy),
-    NG_ENTRY(detach),       NG_ENTRY(reinterpret),
-    NG_ENTRY(reshape),      NG_ENTRY(permute),
-    NG_ENTRY(broadcast),    NG_ENTRY(slice),
-    NG_ENTRY(assign),       NG_ENTRY(map),
-    NG_ENTRY(reduce),       NG_ENTRY(matmul),
-    NG_ENTRY(low_rank_sum), NG_ENTRY(norm),
-    NG_ENTRY(layers),       NG_ENTRY(attention),
-    NG_ENTRY(embed),        NG_ENTRY(cross_entropy),
-    NG_ENTRY(dropout),      NG_ENTRY(set_grad_enabled),
-    NG_ENTRY(gradients),    {0},
+    NG_ENTRY(allocate),  NG_ENTRY(full),         NG_ENTRY(to),           NG_ENTRY(copy),
+    NG_ENTRY(detach),    NG_ENTRY(reinterpret),  NG_ENTRY(reshape),      NG_ENTRY(permute),
+    NG_ENTRY(broadcast), NG_ENTRY(slice),        NG_ENTRY(assign),       NG_ENTRY(map),
+    NG_ENTRY(reduce),    NG_ENTRY(matmul),       NG_ENTRY(low_rank_sum), NG_ENTRY(norm),
+    NG_ENTRY(layers),    NG_ENTRY(attention),    NG_ENTRY(embed),        NG_ENTRY(cross_entropy),
+    NG_ENTRY(dropout),   NG_ENTRY(grad_enabled), NG_ENTRY(gradients),    {0},
 };
 
-int ng_py_add_ops(PyObject *module) { return PyModule_AddFunctions(module, functions); }
+int ng_py_add_ops(PyObject *module) {
+    if (PyModule_AddType(module, &grad_mode_type) < 0) return -1;
+    return PyModule_AddFunctions(module, functions);
+}
