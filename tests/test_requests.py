@@ -71,6 +71,13 @@ def test_a_failed_request_does_not_stall_the_next(generator):
     assert len(last.result().tokens) == 2
 
 
+def test_a_request_that_cannot_start_does_not_stall_the_next(generator, monkeypatch):
+    monkeypatch.setattr("nanogpt.generation.requests.start_thread", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        generator.submit([1])
+    assert len(generator.generate([1], 2).tokens) == 2
+
+
 def test_leaving_a_stream_cancels_it(generator):
     for _ in generator.stream([1], **ENDLESS):
         break

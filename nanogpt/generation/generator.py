@@ -172,7 +172,7 @@ class Generator:
 
     def cancel(self) -> None:
         """Cancels every request that is running, paused or waiting."""
-        with self._queue.changed:
+        with self._queue.lock:
             for request in self._queue.requests:
                 request.cancel()
 

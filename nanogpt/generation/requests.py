@@ -17,27 +17,34 @@ _R = TypeVar("_R")
 
 
 class Queue:
-    """The oldest request that is not paused runs. One condition guards it and all its requests."""
+    """The oldest request that is not paused runs. One lock guards it and all its requests."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.changed = threading.Condition()
+        self.lock = threading.RLock()  # Ctrl-C cannot leave this held, unlike `with changed`
+        self.changed = threading.Condition(self.lock)
         self.requests: list[Request[Any]] = []
         self.running: Request[Any] | None = None
 
     def __len__(self) -> int:
-        with self.changed:
+        with self.lock:
             return len(self.requests) - (self._leader() is not None)
 
     def _leader(self) -> Request[Any] | None:
         return self.running or next((r for r in self.requests if r._allowance), None)
 
     def join(self, request: Request[Any]) -> None:
-        with self.changed:
+        with self.lock:
             self.requests.append(request)
             if len(self) > self.limit:
                 self.requests.pop()
                 raise QueueFullError(f"{self.limit} requests are waiting already; see max_queue")
+
+    def leave(self, request: Request[Any]) -> None:
+        with self.lock:
+            self.requests = [other for other in self.requests if other is not request]
+            self.release(request)
+            self.changed.notify_all()
 
     def release(self, request: Request[Any]) -> None:
         if self.running is request:
@@ -62,12 +69,11 @@ class Request(Generic[_R]):
         self._tokens: list[Token] = []
         self._outcome: list[_R] | BaseException = []
         self._listeners: set[Callable[[], object]] = set()
-        queue.join(self)
 
     @property
     def state(self) -> str:
         """One of "waiting", "running", "paused" and "done"."""
-        with self._queue.changed:
+        with self._queue.lock:
             if self._done or self._queue.running is self:
                 return "done" if self._done else "running"
             return "waiting" if self._allowance else "paused"
@@ -79,7 +85,7 @@ class Request(Generic[_R]):
 
     def result(self, timeout: float | None = None) -> _R:
         """Waits for the end, and returns the result or raises the request's error."""
-        with self._queue.changed:
+        with self._queue.lock:
             if not self._queue.changed.wait_for(lambda: self._done, timeout):
                 raise TimeoutError(f"the request is still {self.state} after {timeout} s")
         if isinstance(self._outcome, BaseException):
@@ -88,7 +94,7 @@ class Request(Generic[_R]):
 
     def cancel(self) -> None:
         """Ends it soon. Its result is what it has so far, with the reason "cancelled"."""
-        with self._queue.changed:
+        with self._queue.lock:
             self._cancelled = True
             self._queue.changed.notify_all()
 
@@ -97,7 +103,7 @@ class Request(Generic[_R]):
         self._allow(0)
 
     def resume(self) -> None:
-        with self._queue.changed:
+        with self._queue.lock:
             self._allowance = math.inf
             self._queue.changed.notify_all()
 
@@ -110,7 +116,7 @@ class Request(Generic[_R]):
         return self._tokens[known:]
 
     def _allow(self, steps: int) -> None:
-        with self._queue.changed:
+        with self._queue.lock:
             self._allowance = steps
             self._queue.changed.notify_all()
             self._queue.changed.wait_for(
@@ -120,7 +126,7 @@ class Request(Generic[_R]):
     def __iter__(self) -> Iterator[Token]:
         seen = 0
         while True:
-            with self._queue.changed:
+            with self._queue.lock:
                 while not self._done and len(self._tokens) == seen:
                     self._queue.changed.wait()
                 fresh, done = self._tokens[seen:], self._done
@@ -144,7 +150,7 @@ class Request(Generic[_R]):
             seen, done = 0, False
             while not done:
                 news.clear()
-                with self._queue.changed:
+                with self._queue.lock:
                     fresh, done = self._tokens[seen:], self._done
                 for token in fresh:
                     yield token
@@ -169,7 +175,7 @@ class Request(Generic[_R]):
     def _take_turn(self, wanted: int) -> int:
         """For the work: waits until it may run, and gives the steps it may take; 0 to stop."""
         queue = self._queue
-        with queue.changed:
+        with queue.lock:
             if not self._allowance:
                 queue.release(self)
             queue.changed.wait_for(lambda: self._cancelled or queue.acquire(self))
@@ -181,12 +187,12 @@ class Request(Generic[_R]):
 
     def _wait_for_turn(self) -> bool:
         """For the work, before it touches the device. False if it was cancelled."""
-        with self._queue.changed:
+        with self._queue.lock:
             self._queue.changed.wait_for(lambda: self._cancelled or self._queue.acquire(self))
             return not self._cancelled
 
     def _publish(self, tokens: list[Token]) -> None:
-        with self._queue.changed:
+        with self._queue.lock:
             self._tokens += tokens
             self._queue.changed.notify_all()
         for listener in list(self._listeners):
@@ -194,19 +200,29 @@ class Request(Generic[_R]):
 
     def _run(self) -> Request[_R]:
         """Does the work on this thread."""
+        return self._join_and(self._complete)
+
+    def _start(self) -> Request[_R]:
+        """Does the work on a thread of its own."""
+        return self._join_and(lambda: start_thread(self._complete, self.cancel))
+
+    def _join_and(self, action: Callable[[], object]) -> Request[_R]:
+        try:
+            self._queue.join(self)
+            action()
+        except BaseException:  # such as Ctrl-C: left in the queue, it would stall all later ones
+            self.cancel()
+            self._queue.leave(self)
+            raise
+        return self
+
+    def _complete(self) -> None:
         try:
             with no_grad():
                 self._outcome = [self._work(self)]
         except BaseException as error:  # result() raises it
             self._outcome = error
-        with self._queue.changed:
+        with self._queue.lock:
             self._done = True
-            self._queue.requests.remove(self)
-            self._queue.release(self)
+            self._queue.leave(self)
         self._publish([])
-        return self
-
-    def _start(self) -> Request[_R]:
-        """Does the work on a thread of its own."""
-        start_thread(self._run, self.cancel)
-        return self
