@@ -130,7 +130,7 @@ def test_devices_info_and_export(run, tmp_path):
     ("arguments", "message"),
     [
         ("train missing.txt", "missing.txt: No such file"),
-        ("train small.zip", "small.zip is not UTF-8 text"),
+        ("train small.zip", "small.zip: it is a model, not training data"),
         ("train text.txt -o text.txt", "would overwrite"),
         ("train text.txt -o no/m.zip", "no/m.zip: No such file"),
         ("train text.txt -o .", "Is a directory"),

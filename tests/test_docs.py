@@ -9,7 +9,7 @@ import pytest
 import nanogpt as ng
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["training", "generation", "tensors", "devices", "files"]
+PAGES = ["training", "data", "generation", "tensors", "devices", "files"]
 
 
 @pytest.mark.filterwarnings("ignore::nanogpt.UnknownCharacterWarning")

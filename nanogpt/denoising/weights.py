@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from ..cache import cache_folder
 from ..errors import DownloadError, FormatError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -94,7 +95,7 @@ def _official(name: str) -> Weights:
 def _download(name: str) -> Path:
     import pooch  # type: ignore[import-untyped]
 
-    file, cache = f"{name}.tza", pooch.os_cache("nanogpt") / "oidn"
+    file, cache = f"{name}.tza", cache_folder() / "oidn"
     try:
         return Path(pooch.retrieve(f"{URL}/{file}", SHA256[name], fname=file, path=cache))
     except (OSError, ValueError) as error:

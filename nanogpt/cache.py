@@ -1,0 +1,14 @@
+"""Where things that can be made again are kept between runs."""
+
+import os
+from pathlib import Path
+
+CACHE_VARIABLE = "NANOGPT_CACHE"
+
+
+def cache_folder() -> Path:
+    """It may not exist yet."""
+    import platformdirs
+
+    chosen = os.environ.get(CACHE_VARIABLE)
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("nanogpt")
