@@ -323,7 +323,9 @@ void TIERED(attention)(const ng_node *node, ng_worker *caller) {
     }
     int64_t heads = p->batch * p->heads, key_floats = 2 * keys * p->head_size;
     if (is_decoding(node))
-        ng_parallel(caller, decode_queries, node, heads * p->length, ng_grain(key_floats + 1024));
+        ng_parallel(caller, decode_queries, node, heads * p->length,
+                    streaming_grain(heads * p->length, key_floats * (int64_t)sizeof(float),
+                                    ng_grain(key_floats + 1024)));
     else
         ng_parallel(caller, attend_blocks, node, heads * ng_ceil_div(p->length, QUERY_BLOCK),
                     ng_grain(4 * key_floats));

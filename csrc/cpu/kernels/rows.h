@@ -76,6 +76,15 @@ INLINE void prefetch_rows(const float *x, int64_t ld, int64_t rows, int64_t coun
     }
 }
 
+/* The grain of a loop whose items each stream `bytes` from memory, given the least that is worth a
+ * task. Memory needs a microsecond to get up to speed after a jump, so a short share stays whole.
+ */
+INLINE int64_t streaming_grain(int64_t items, int64_t bytes, int64_t least) {
+    const int64_t short_share = 512 * 1024, piece = 64 * 1024;
+    int64_t share = ng_ceil_div(items, ng_pool_size());
+    return NG_MAX(share * bytes <= short_share ? share : piece / bytes, least);
+}
+
 /* out += x */
 INLINE void row_add(float *out, const float *x, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES) {
