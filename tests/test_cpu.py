@@ -72,6 +72,7 @@ def print_digest_of_large_ops():
     ids = np.arange(900) ** 2 % 401
     for function, shapes in [
         (lambda x: ng.nn.attention(x, 4, kv_heads=2, rope_base=1e4), [(3, 150, 192)]),
+        (lambda x: ng.nn.attention(x, 3, kv_heads=1, rope_base=1e4), [(2, 200, 60)]),
         (ng.nn.layer_norm, [(900, 130), (130,), (130,)]),
         (lambda x: ng.nn.cross_entropy(x, ids), [(900, 401)]),
         (lambda table: ng.nn.embedding(ids, table), [(401, 130)]),

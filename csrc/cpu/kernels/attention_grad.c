@@ -2,8 +2,13 @@
  * that uses it. With q already scaled, it works out block by block
  *   P = exp(q k^T - lse),  dS = P (dout v^T - dout . out)
  *   dv += P^T dout,  dk += dS^T q,  dq += dS k
- * and then takes dq and dk back through the norm and the rotation. */
+ * and then takes dq and dk back through the norm and the rotation. Where that makes few tasks, each
+ * head's blocks of queries are dealt out to several parts, whose dk and dv are added up in order.
+ */
 #include "heads.h"
+
+#define WANTED_TASKS 16 /* not the number of threads, on which the bits may not depend */
+#define LEAST_BLOCKS 4  /* of a part */
 
 /* A thread's memory, in padded rows. */
 typedef struct {
@@ -17,8 +22,23 @@ static int64_t task_floats(const ng_attention_params *p) {
            2 * KEY_BLOCK * QUERY_BLOCK;
 }
 
+static int64_t count_parts(const ng_attention_params *p) {
+    int64_t blocks = p->heads / p->kv_heads * ng_ceil_div(p->length, QUERY_BLOCK);
+    return NG_MAX(NG_MIN(WANTED_TASKS / (p->batch * p->kv_heads), blocks / LEAST_BLOCKS), 1);
+}
+
+/* A part's dk and dv are [length, 2, head_size]. */
+static int64_t part_floats(const ng_attention_params *p) { return 2 * p->length * p->head_size; }
+
 size_t TIERED(attention_grad_scratch)(const ng_node *node) {
-    return task_scratch(task_floats(&node->attention));
+    const ng_attention_params *p = &node->attention;
+    int64_t parts = count_parts(p), tasks = parts > 1 ? p->batch * p->kv_heads * parts : 0;
+    return task_scratch(task_floats(p)) + (size_t)(tasks * part_floats(p)) * sizeof(float);
+}
+
+static float *part_of(const ng_node *node, int64_t task) {
+    const ng_attention_params *p = &node->attention;
+    return scratch_of(node) + task_scratch(task_floats(p)) / sizeof(float) + task * part_floats(p);
 }
 
 static grad_memory lay_out(const ng_node *node, const ng_worker *worker) {
@@ -44,10 +64,10 @@ static grad_memory lay_out(const ng_node *node, const ng_worker *worker) {
 }
 
 /* The gradient of prepare_rows, which made `rows` and `norms`. */
-static void unprepare_rows(float *dx, const ng_attention_params *p, const float *drows,
-                           const float *rows, const float *norms, int64_t count,
+static void unprepare_rows(float *dx, int64_t stride, const ng_attention_params *p,
+                           const float *drows, const float *rows, const float *norms, int64_t count,
                            const float *rotations, float factor) {
-    const int64_t size = p->head_size, padded = padded_head(p), stride = token_floats(p);
+    const int64_t size = p->head_size, padded = padded_head(p);
     const float mean_factor = 1 / (factor * factor * (float)size);
     for (int64_t t = 0; t < count; t++) {
         const float *y = rows + t * padded, *dy = drows + t * padded;
@@ -153,46 +173,67 @@ static void grad_block(const ng_node *node, const grad_memory *m, int64_t sequen
     for (int64_t q = 0; q < queries; q++)
         deltas[q] = row_dot(m->douts + q * padded, out + q * width, size);
     grad_rows(p, m, (causal_block){first + queries, queries, first, &wishes}, lse, deltas);
-    unprepare_rows(dqkv + query, p, m->dqueries, m->queries, norms, queries, rotations,
+    unprepare_rows(dqkv + query, stride, p, m->dqueries, m->queries, norms, queries, rotations,
                    score_scale(p));
 }
 
-static void grad_head(const ng_node *node, const grad_memory *m, int64_t sequence,
-                      int64_t kv_head) {
+/* Tasks are numbered by sequence, key and value head, then part. */
+static void grad_part(const ng_node *node, const grad_memory *m, int64_t task, int64_t parts) {
     const ng_attention_params *p = &node->attention;
-    const int64_t padded = padded_head(p), stride = token_floats(p), group = p->heads / p->kv_heads;
-    const float *qkv = operand(node, NG_ATTENTION_GRAD_QKV);
-    float *dqkv = operand(node, NG_ATTENTION_GRAD_DQKV);
-    int64_t keys = head_start(p, sequence, p->heads + kv_head);
-    int64_t values = keys + p->kv_heads * p->head_size;
+    const int64_t size = p->head_size, padded = padded_head(p), group = p->heads / p->kv_heads;
+    const int64_t sequence = task / parts / p->kv_heads, kv_head = task / parts % p->kv_heads;
+    const int64_t keys = head_start(p, sequence, p->heads + kv_head);
+    const int64_t blocks = ng_ceil_div(p->length, QUERY_BLOCK);
+    const float *k = advance(operand(node, NG_ATTENTION_GRAD_QKV), keys);
+    matrix v = {k + p->kv_heads * size, NG_F32, token_floats(p)};
 
-    prepare_rows(m->keys, m->key_norms, p, qkv + keys, p->length, m->rotations, 1);
-    TIERED(pack)(m->values, padded, (matrix){qkv + values, NG_F32, stride}, p->length,
-                 p->head_size);
+    prepare_rows(m->keys, m->key_norms, p, k, p->length, m->rotations, 1);
+    TIERED(pack)(m->values, padded, v, p->length, size);
     memset(m->dkeys, 0, p->length * padded * sizeof(float));
     memset(m->dvalues, 0, p->length * padded * sizeof(float));
-    for (int64_t head = kv_head * group; head < (kv_head + 1) * group; head++) {
-        for (int64_t first = 0; first < p->length; first += QUERY_BLOCK)
-            grad_block(node, m, sequence, head, first);
-    }
-    unprepare_rows(dqkv + keys, p, m->dkeys, m->keys, m->key_norms, p->length, m->rotations, 1);
+    for (int64_t i = task % parts; i < group * blocks; i += parts)
+        grad_block(node, m, sequence, kv_head * group + i / blocks, i % blocks * QUERY_BLOCK);
+
+    bool whole = parts == 1;
+    float *dk = whole ? advance(operand(node, NG_ATTENTION_GRAD_DQKV), keys) : part_of(node, task);
+    float *dv = dk + (whole ? p->kv_heads : 1) * size;
+    int64_t stride = whole ? token_floats(p) : 2 * size;
+    unprepare_rows(dk, stride, p, m->dkeys, m->keys, m->key_norms, p->length, m->rotations, 1);
     for (int64_t t = 0; t < p->length; t++)
-        row_narrow(dqkv, NG_F32, values + t * stride, m->dvalues + t * padded, p->head_size);
+        row_narrow(dv, NG_F32, t * stride, m->dvalues + t * padded, size);
 }
 
-static void grad_heads(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+static void grad_parts(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
     const ng_node *node = context;
     const ng_attention_params *p = &node->attention;
     grad_memory m = lay_out(node, worker);
     if (m.rotations && worker->memo < 0)
         make_rotations(m.rotations, p, operand(node, NG_ATTENTION_GRAD_TURNS), 0, p->length);
     worker->memo = 0;
-    for (int64_t item = begin; item < end; item++)
-        grad_head(node, &m, item / p->kv_heads, item % p->kv_heads);
+    for (int64_t task = begin; task < end; task++) grad_part(node, &m, task, count_parts(p));
+}
+
+/* Items are numbered by sequence, key and value head, then token. */
+static void add_parts(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+    (void)worker;
+    const ng_node *node = context;
+    const ng_attention_params *p = &node->attention;
+    const int64_t size = p->head_size, parts = count_parts(p);
+    for (int64_t item = begin; item < end; item++) {
+        int64_t head = item / p->length, t = item % p->length;
+        float *sums = part_of(node, head * parts) + 2 * t * size;
+        for (int64_t i = 1; i < parts; i++) row_add(sums, sums + i * part_floats(p), 2 * size);
+        int64_t keys = head_start(p, head / p->kv_heads, p->heads + head % p->kv_heads);
+        float *dk = advance(operand(node, NG_ATTENTION_GRAD_DQKV), keys + t * token_floats(p));
+        row_narrow(dk, NG_F32, 0, sums, size);
+        row_narrow(dk, NG_F32, p->kv_heads * size, sums + size, size);
+    }
 }
 
 void TIERED(attention_grad)(const ng_node *node, ng_worker *caller) {
     const ng_attention_params *p = &node->attention;
-    ng_parallel(caller, grad_heads, node, p->batch * p->kv_heads,
-                ng_grain(16 * p->length * p->head_size));
+    const int64_t heads = p->batch * p->kv_heads, parts = count_parts(p);
+    ng_parallel(caller, grad_parts, node, heads * parts, ng_grain(16 * p->length * p->head_size));
+    if (parts > 1)
+        ng_parallel(caller, add_parts, node, heads * p->length, ng_grain(2 * parts * p->head_size));
 }
