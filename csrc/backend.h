@@ -29,6 +29,7 @@ typedef struct {
     bool host_memory;        /* buffers are host addresses, and work is done when a call returns */
     bool half_activations;   /* see node.h */
     bool half_storage;       /* f16, bf16 and i8 operands work at all */
+    bool int8_products;      /* see NG_OP_MATMUL */
     ng_dtype fastest_matmul; /* the type that precision="auto" trains in */
     bool fast_f16;           /* f16 products beat f32 ones */
 } ng_device;

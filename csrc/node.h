@@ -61,7 +61,8 @@ typedef struct {
  * out, pre and residual (act) are [m, n] in rows `ldc` apart. Padding between rows may hold
  * anything, NaN too; the padding of out and pre may be overwritten. Batches are `batch_a`,
  * `batch_b` (either may be 0) and m ldc elements apart. bias and scale are f32. `residual` may be
- * `out`.
+ * `out`. On a device with `int8_products`, a lone, dense, transposed B may be i8 with b_scales?, as
+ * NG_OP_MATVEC's W.
  *
  * Weights are stored [n, k], so a layer's forward pass has `transpose_b`, its input gradient has
  * neither, and its weight gradient has `transpose_a`, a long k and an f32 result. */
@@ -72,7 +73,8 @@ enum {
     NG_MATMUL_SCALE,
     NG_MATMUL_RESIDUAL,
     NG_MATMUL_PRE,
-    NG_MATMUL_OUT
+    NG_MATMUL_OUT,
+    NG_MATMUL_B_SCALES
 };
 typedef struct {
     int64_t batch, m, n, k, lda, ldb, ldc, batch_a, batch_b;

@@ -97,7 +97,14 @@ def reductions():
 def products():
     """The two gradients of each case cover further layouts."""
     sizes = [(1, 1, 1), (5, 7, 3), (15, 17, 33), (64, 64, 64), (65, 63, 129), (129, 136, 72)]
-    sizes += [(256, 128, 32), (24, 40, 1100), (1100, 24, 40), (13, 520, 264)]
+    sizes += [
+        (256, 128, 32),
+        (24, 40, 1100),
+        (1100, 24, 40),
+        (13, 520, 264),
+        (5, 139, 21),
+        (19, 53, 37),
+    ]
     for m, n, k in sizes:
         for ta, tb in [(False, False), (False, True), (True, False), (True, True)]:
             inputs = [Input((m, k), columns=ta), Input((k, n), k**-0.5, columns=tb)]
@@ -108,6 +115,8 @@ def products():
         ((7, 5), (4, 5, 3)),
         ((19,), (19, 4)),
         ((4, 19), (19,)),
+        ((70, 19), (19,)),
+        ((3, 2, 17), (3, 17, 70)),
     ]:
         case(f"matmul {a} {b}", [a, b], lambda x, y: x @ y)
     case("matmul of slices", [(40, 70), (70, 50)], lambda a, b: a[:33, :45] @ b[3:48, 1:42])
@@ -189,11 +198,12 @@ def layers():
     ]:
         layer_case(m, n, k, activation, grad=False)
         layer_case(m, n, k, activation, gated=activation == "silu", normed=m % 2 == 1, grad=False)
+    layer_case(2, 4200, 3, "silu", gated=True, grad=False)
     for activation in ("relu2", "gelu", "silu"):
         mlp_case(130, 48, 136, activation, gated=activation == "silu")
         mlp_case(11, 6, 21, activation)
     for dtype in ("float16", "bfloat16", "int8"):
-        for m, n, k in [(1, 67, 576), (4, 33, 80), (20, 70, 208)]:
+        for m, n, k in [(1, 67, 576), (4, 33, 80), (20, 70, 208), (70, 83, 1040)]:
             small_weights_case(m, n, k, dtype)
     small_weights_case(2, 9, 37, "float16")
 
@@ -259,6 +269,7 @@ def attentions():
     for size in (2, 6, 24, 32, 80, 128, 256):
         attention_case(1, 37, 2, 2, size, 1e4, size > 2)
     attention_case(1, 70, 6, 2, 16, 1e5, False)
+    attention_case(2, 70, 10, 2, 6, 1e4, True)
     attention_case(3, 33, 3, 1, 8, None, True)
     attention_case(1, 260, 1, 1, 64, None, False)
     attention_case(1, 20, 2, 2, 7, None, False)

@@ -65,6 +65,7 @@ static void describe(void) {
         .max_operand = PTRDIFF_MAX / 2,
         .host_memory = true,
         .half_storage = true,
+        .int8_products = true,
         .fastest_matmul = NG_F32,
     };
     ng_processor_name(cpu.name, sizeof cpu.name);

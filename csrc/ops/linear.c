@@ -125,13 +125,17 @@ static ng_tensor *product(ng_tensor *x, ng_layer layer, const ng_linear_options 
     bool tracked = tracks_any(x, layer, o);
     ng_shape shape = result_shape(x, layer, false);
     x = o->norm ? ng_norm(x, *o->norm, compute) : ng_cast(x, compute);
-    ng_tensor *weight = ng_product_weights(layer, compute), *rows = ng_rows(ng_detach(x));
+    bool scaled = layer.scales && device->int8_products && !tracked &&
+                  ng_is_column_major(layer.weight) && ng_dim(layer.weight, 1) > 1;
+    ng_tensor *weight = scaled ? layer.weight : ng_product_weights(layer, compute);
+    ng_tensor *rows = ng_rows(ng_detach(x));
     ng_tensor *out = ng_empty(device, ng_act_type(device, result_type(o)), shape);
     bool slope_from_result = give && o->activation == NG_ACT_RELU2;
     ng_tensor *pre =
         tracked && o->activation && !slope_from_result ? ng_empty(device, compute, shape) : NULL;
     ng_emit_product((ng_product){.a = rows,
                                  .b = weight,
+                                 .b_scales = scaled ? layer.scales : NULL,
                                  .bias = layer.bias,
                                  .activation = o->activation,
                                  .residual = o->residual,

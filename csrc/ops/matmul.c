@@ -56,7 +56,8 @@ ng_tensor *ng_emit_product(ng_product p) {
                                            [NG_MATMUL_SCALE] = ng_dense(p.scale, NG_F32),
                                            [NG_MATMUL_RESIDUAL] = ng_as_act(p.residual),
                                            [NG_MATMUL_PRE] = p.pre,
-                                           [NG_MATMUL_OUT] = p.out}});
+                                           [NG_MATMUL_OUT] = p.out,
+                                           [NG_MATMUL_B_SCALES] = ng_dense(p.b_scales, NG_F32)}});
     return ok ? p.out : NULL;
 }
 
@@ -88,6 +89,10 @@ static ng_tensor *stack_of(ng_tensor *t, ng_shape batch) {
 static ng_tensor *matrix_product(ng_tensor *a, ng_tensor *b) {
     if (ng_failed()) return NULL;
     ng_dtype dtype = a->dtype == b->dtype ? a->dtype : NG_F32;
+    /* Kernels are quick with few rows rather than few columns. */
+    if (a->shape.ndim == 2 && b->shape.ndim == 2 && ng_dim(b, 1) == 1 && ng_dim(a, 0) > 1)
+        return ng_reshape(matrix_product(ng_transpose(b), ng_transpose(a)),
+                          NG_SHAPE(ng_dim(a, 0), 1));
     if (b->shape.ndim == 2)
         return ng_linear(a, (ng_layer){.weight = b}, (ng_linear_options){.compute = dtype});
     ng_shape batch, a_batch = a->shape, b_batch = b->shape;

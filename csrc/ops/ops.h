@@ -85,7 +85,7 @@ ng_tensor *ng_matmul(ng_tensor *a, ng_tensor *b);
  * are all [rows, columns] or all [batch, rows, columns], with any strides. `out` and `pre` are
  * dense, and may have columns to spare as padding. */
 typedef struct {
-    ng_tensor *a, *b, *bias, *scale, *residual, *pre, *out;
+    ng_tensor *a, *b, *b_scales, *bias, *scale, *residual, *pre, *out;
     int activation;
     bool slope;
     float alpha; /* 0 means 1 */

@@ -6,7 +6,8 @@
  * the same however the work is shared out.
  *
  * With few rows and B stored [n, k], packing B would cost more than the product. The operands then
- * change roles: A is packed, and B streams from memory through the tiles. */
+ * change roles: A is packed, and B streams from memory through the tiles. With one tile of rows and
+ * B stored [k, n], a task owns a band of columns and reads B where it lies. */
 #include "epilogue.h"
 #include "rows.h"
 #include "tile.h"
@@ -19,6 +20,8 @@
 #define MAX_COLUMNS 512
 #define COPY_COST 20 /* of an element, in multiplications */
 #define FEW_ROWS 64
+#define BAND_COLUMNS 4096
+#define BAND_DEPTH 8      /* rows of B that are read side by side */
 #define TASK_FLOPS 400000 /* the least that is worth a task */
 
 typedef struct {
@@ -30,6 +33,7 @@ _Static_assert(sizeof(workspace) <= NG_WORKSPACE_FLOATS * sizeof(float), "worksp
 typedef struct {
     const ng_matmul_params *p;
     matrix a, b;
+    const float *b_scales;
     epilogue epilogue;
     int64_t depth, columns, rows; /* of a block */
     int64_t column_blocks, bands, band_blocks;
@@ -46,6 +50,10 @@ static int64_t even_piece(int64_t count, int64_t limit, int64_t unit) {
 static bool has_few_rows(const ng_matmul_params *p) {
     return p->m <= FEW_ROWS && p->transpose_b && !p->transpose_a && p->n >= STRIP_ROWS &&
            p->k * (ng_round_up(p->m, LANES) + TILE_ROWS) <= NG_WORKSPACE_FLOATS / 2;
+}
+
+static bool has_one_tile_row(const ng_matmul_params *p) {
+    return p->m <= TILE_ROWS && !p->transpose_b && p->n >= TILE_COLUMNS;
 }
 
 /* Cuts the result into bands of rows and blocks of columns so that the busiest thread, which copies
@@ -108,7 +116,7 @@ static int64_t partial_floats(const ng_matmul_params *p) { return p->m * ng_roun
 
 size_t TIERED(matmul_scratch)(const ng_node *node) {
     const ng_matmul_params *p = &node->matmul;
-    int64_t parts = has_few_rows(p) ? 1 : plan_gemm(p).parts;
+    int64_t parts = has_few_rows(p) || has_one_tile_row(p) ? 1 : plan_gemm(p).parts;
     return parts == 1 ? 0 : (size_t)(p->batch * parts * partial_floats(p)) * sizeof(float);
 }
 
@@ -137,6 +145,33 @@ static void pack_b(float *to, const block *blk, bool transposed) {
             else
                 TIERED(pack)(panel, TILE_COLUMNS, submatrix(blk->b, k, j), depth, columns);
         }
+    }
+}
+
+/* `rows` rows of a transposed B from `row` on, as floats in padded rows: `depth` terms from k on.
+ */
+static matrix widen_rows(float *to, const gemm *g, matrix b, int64_t row, int64_t rows, int64_t k,
+                         int64_t depth) {
+    const int64_t ld = ng_round_up(depth, LANES), groups = ng_ceil_div(g->p->k, NG_QUANT_GROUP);
+    if (!g->b_scales) TIERED(pack)(to, ld, submatrix(b, row, k), rows, depth);
+    for (int64_t i = 0; g->b_scales && i < rows; i++) {
+        const float *scales = g->b_scales + (row + i) * groups;
+        const void *levels = submatrix(b, row + i, k).data;
+        for (int64_t j = 0; j < depth; j += LANES)
+            vec_store(to + i * ld + j, vec_load_as(levels, NG_I8, j, LANES) *
+                                           scales[(uint64_t)(k + j) / NG_QUANT_GROUP]);
+    }
+    return (matrix){to, NG_F32, ld};
+}
+
+/* As pack_b, for the block of an int8 B that starts at `column` and term k. */
+static void pack_scaled_b(workspace *space, const gemm *g, const block *blk, int64_t column,
+                          int64_t k) {
+    for (int64_t j = 0; j < blk->columns; j += LANES) {
+        int64_t count = NG_MIN(blk->columns - j, LANES), lane = j % TILE_COLUMNS;
+        matrix rows = widen_rows(space->a, g, g->b, column + j, count, k, blk->depth);
+        TIERED(pack_transposed)(space->b + (j - lane) * blk->depth + lane, TILE_COLUMNS, rows,
+                                count, blk->depth);
     }
 }
 
@@ -226,7 +261,10 @@ static void run_slice(const gemm *g, place at, int64_t k, block *blk, ng_worker 
     blk->b = p->transpose_b ? submatrix(b, at.column, k) : submatrix(b, k, at.column);
 
     int64_t wanted = ((p->batch_b ? at.batch : 0) * p->k + k) * p->n + at.column;
-    if (worker->memo != wanted) pack_b(space->b, blk, p->transpose_b);
+    if (worker->memo != wanted && g->b_scales)
+        pack_scaled_b(space, g, blk, at.column, k);
+    else if (worker->memo != wanted)
+        pack_b(space->b, blk, p->transpose_b);
     worker->memo = wanted;
     if (!p->transpose_a) {
         multiply_block(blk, space->b, p->m - at.row - blk->rows);
@@ -282,56 +320,122 @@ static void add_parts(const void *context, int64_t begin, int64_t end, ng_worker
     }
 }
 
-/* sums[rows, ld] = `rows` rows of B, of which `rows_after` more follow, times packed_a[k, ld]. */
-static void stream_rows(const ng_matmul_params *p, matrix b, int64_t rows, int64_t rows_after,
-                        const float *packed_a, float *sums, float *widened) {
-    int64_t ld = ng_round_up(p->m, LANES);
-    product job = {.a_row = b.ld, .a_step = 1, .ldb = ld, .ldc = ld, .depth = p->k};
+/* A thread's memory with few rows. The first `wide` of A's rows are packed as columns, `ld` apart.
+ * Any that would leave a vector half empty stay rows. */
+typedef struct {
+    int64_t wide, ld;
+    float *results, *turned_results, *columns, *rows, *widened;
+} few_rows;
+
+static few_rows lay_out_few_rows(const ng_matmul_params *p, float *memory) {
+    few_rows f = {.ld = (p->m + LANES / 2 - 2) / LANES * LANES, .results = memory};
+    f.wide = NG_MIN(f.ld, p->m);
+    f.turned_results = f.results + FEW_ROWS * STRIP_ROWS;
+    f.columns = f.turned_results + FEW_ROWS * STRIP_ROWS;
+    f.rows = f.columns + f.ld * p->k;
+    f.widened = f.rows + (p->m - f.wide) * ng_round_up(p->k, LANES);
+    return f;
+}
+
+/* f->results[m, STRIP_ROWS] = A times `rows` rows of B from `first` on. */
+static void stream_rows(const gemm *g, const few_rows *f, matrix b, int64_t first, int64_t rows) {
+    const ng_matmul_params *p = g->p;
+    product job = {.a_step = 1, .ldb = f->ld, .ldc = f->ld, .depth = p->k};
+    row_products rest = {.a = {f->rows, NG_F32, ng_round_up(p->k, LANES)},
+                         .a_rows = p->m - f->wide,
+                         .ldc = STRIP_ROWS,
+                         .depth = p->k};
     for (int64_t i = 0; i < rows; i += TILE_ROWS) {
-        int64_t count = NG_MIN(rows - i, TILE_ROWS);
-        int64_t next_rows = NG_MIN(rows + rows_after - i - count, TILE_ROWS);
-        job.ahead = look_ahead_at(submatrix(b, i + count, 0), next_rows, p->k);
-        job.a = submatrix(b, i, 0).data;
-        if (b.dtype != NG_F32) {
-            job.a_row = ng_round_up(p->k, LANES);
-            TIERED(pack)(widened, job.a_row, submatrix(b, i, 0), count, p->k);
-            job.a = widened;
-        }
-        job.b = packed_a;
-        job.c = sums + i * ld;
-        multiply(&job, count, p->m);
+        int64_t count = NG_MIN(rows - i, TILE_ROWS), next = first + i + count;
+        job.ahead = look_ahead_at(submatrix(b, next, 0), NG_MIN(p->n - next, TILE_ROWS), p->k);
+        matrix strip = b.dtype == NG_F32 ? submatrix(b, first + i, 0)
+                                         : widen_rows(f->widened, g, b, first + i, count, 0, p->k);
+        job.a = strip.data;
+        job.a_row = strip.ld;
+        job.b = f->columns;
+        job.c = f->turned_results + i * f->ld;
+        multiply(&job, count, f->wide);
+
+        rest.b = strip;
+        rest.b_rows = count;
+        rest.c = f->results + f->wide * STRIP_ROWS + i;
+        rest.ahead = job.ahead;
+        TIERED(multiply_rows)(&rest);
     }
+    TIERED(pack_transposed)(f->results, STRIP_ROWS, (matrix){f->turned_results, NG_F32, f->ld},
+                            rows, f->wide);
 }
 
 /* An item is STRIP_ROWS columns of one batch's result. */
 static void run_few_rows(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
     const gemm *g = context;
     const ng_matmul_params *p = g->p;
-    int64_t ld = ng_round_up(p->m, LANES), strips = ng_ceil_div(p->n, STRIP_ROWS);
-    float *turned = worker->workspace, *sums = turned + FEW_ROWS * STRIP_ROWS;
-    float *packed_a = sums + STRIP_ROWS * ld, *widened = packed_a + p->k * ld;
+    const int64_t strips = ng_ceil_div(p->n, STRIP_ROWS);
+    const few_rows f = lay_out_few_rows(p, worker->workspace);
     for (int64_t item = begin; item < end; item++) {
         int64_t batch = item / strips, column = item % strips * STRIP_ROWS;
         int64_t columns = NG_MIN(p->n - column, STRIP_ROWS);
-        if (worker->memo != batch)
-            TIERED(pack_transposed)(packed_a, ld, submatrix(g->a, 0, batch * p->batch_a), p->m,
-                                    p->k);
+        if (worker->memo != batch) {
+            matrix a = submatrix(g->a, 0, batch * p->batch_a);
+            TIERED(pack_transposed)(f.columns, f.ld, a, f.wide, p->k);
+            TIERED(pack)(f.rows, ng_round_up(p->k, LANES), submatrix(a, f.wide, 0), p->m - f.wide,
+                         p->k);
+        }
         worker->memo = batch;
         epilogue e = epilogue_at(g->epilogue, batch * p->m, column);
         prefetch_epilogue(&e, p->m, columns);
-        stream_rows(p, submatrix(g->b, column, batch * p->batch_b), columns,
-                    p->n - column - columns, packed_a, sums, widened);
-        TIERED(pack_transposed)(turned, STRIP_ROWS, (matrix){sums, NG_F32, ld}, columns, p->m);
-        finish(&e, turned, STRIP_ROWS, p->m, columns);
+        stream_rows(g, &f, submatrix(g->b, 0, batch * p->batch_b), column, columns);
+        finish(&e, f.results, STRIP_ROWS, p->m, columns);
     }
+}
+
+/* An item is a band of one batch's columns. */
+static void run_bands(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
+    const gemm *g = context;
+    const ng_matmul_params *p = g->p;
+    float *sums = worker->workspace, *widened = sums + TILE_ROWS * g->columns;
+    product job = {.a_row = p->transpose_a ? 1 : p->lda,
+                   .a_step = p->transpose_a ? p->lda : 1,
+                   .ldc = g->columns};
+    for (int64_t item = begin; item < end; item++) {
+        int64_t batch = item / g->column_blocks, column = item % g->column_blocks * g->columns;
+        int64_t columns = NG_MIN(p->n - column, g->columns);
+        for (int64_t k = 0; k < p->k; k += BAND_DEPTH) {
+            matrix b = submatrix(g->b, k, batch * p->batch_b + column);
+            job.depth = NG_MIN(p->k - k, BAND_DEPTH);
+            /* Tiles read whole vectors, which only the last rows may lack. */
+            if (b.dtype != NG_F32 || k + job.depth == p->k) {
+                TIERED(pack)(widened, g->columns, b, job.depth, columns);
+                b = (matrix){widened, NG_F32, g->columns};
+            }
+            job.a = (const float *)g->a.data + batch * p->batch_a + k * job.a_step;
+            job.b = b.data;
+            job.ldb = b.ld;
+            job.c = sums;
+            job.accumulate = k > 0;
+            multiply(&job, p->m, columns);
+        }
+        epilogue e = epilogue_at(g->epilogue, batch * p->m, column);
+        finish(&e, sums, g->columns, p->m, columns);
+    }
+}
+
+static void multiply_in_bands(gemm *g, ng_worker *caller) {
+    const ng_matmul_params *p = g->p;
+    int64_t share = ng_ceil_div(p->n, cuts_for(p->batch, ng_pool_size()));
+    g->columns = even_piece(share, BAND_COLUMNS, TILE_COLUMNS);
+    g->column_blocks = ng_ceil_div(p->n, g->columns);
+    ng_parallel(caller, run_bands, g, p->batch * g->column_blocks,
+                ng_grain(p->k * g->columns / 4 + 1));
 }
 
 void TIERED(matmul)(const ng_node *node, ng_worker *caller) {
     const ng_matmul_params *p = &node->matmul;
     const float *scale = operand(node, NG_MATMUL_SCALE);
-    gemm g = has_few_rows(p) ? (gemm){.p = p} : plan_gemm(p);
+    gemm g = has_few_rows(p) || has_one_tile_row(p) ? (gemm){.p = p} : plan_gemm(p);
     g.a = (matrix){operand(node, NG_MATMUL_A), NG_F32, p->lda};
     g.b = (matrix){operand(node, NG_MATMUL_B), dtype_of(node, NG_MATMUL_B), p->ldb};
+    g.b_scales = operand(node, NG_MATMUL_B_SCALES);
     if (g.parts > 1) g.partials = scratch_of(node);
     g.epilogue = (epilogue){
         .bias = operand(node, NG_MATMUL_BIAS),
@@ -345,6 +449,10 @@ void TIERED(matmul)(const ng_node *node, ng_worker *caller) {
     };
     if (p->slope && !g.epilogue.slope) g.epilogue.pre = NULL;
 
+    if (has_one_tile_row(p)) {
+        multiply_in_bands(&g, caller);
+        return;
+    }
     if (has_few_rows(p)) {
         int64_t grain = ng_ceil_div(TASK_FLOPS, 2 * STRIP_ROWS * ng_round_up(p->m, LANES) * p->k);
         ng_parallel(caller, run_few_rows, &g, p->batch * ng_ceil_div(p->n, STRIP_ROWS), grain);

@@ -74,6 +74,56 @@ EACH_HEIGHT(DEFINE_TILES)
 #define LIST_TILES(rows) {EACH_WIDTH(LIST_TILE, rows)},
 tile_function *const TIERED(tiles)[TILE_ROWS][TILE_VECTORS] = {EACH_HEIGHT(LIST_TILES)};
 
+INLINE void add_row_terms(int rows, vec sums[TILE_VECTORS][TILE_ROWS], const float *a, int64_t lda,
+                          const float *const b[TILE_ROWS], int64_t k, int64_t left) {
+    vec a_row[TILE_VECTORS];
+    UNROLL for (int i = 0; i < rows; i++) a_row[i] = vec_load(a + i * lda + k);
+    UNROLL for (int j = 0; j < TILE_ROWS; j++) {
+        vec b_row = vec_load_some(b[j] + k, left);
+        UNROLL for (int i = 0; i < rows; i++) sums[i][j] += a_row[i] * b_row;
+    }
+}
+
+/* `rows` rows of a from `first` on. Each of the job's `passes` fetches its share of what is ahead.
+ */
+INLINE void row_tile(int rows, row_products *job, int64_t first, int64_t passes) {
+    const int64_t lda = job->a.ld, depth = job->depth;
+    const float *a = submatrix(job->a, first, 0).data, *b[TILE_ROWS];
+    UNROLL for (int j = 0; j < TILE_ROWS; j++) b[j] =
+        submatrix(job->b, NG_MIN(j, job->b_rows - 1), 0).data;
+    vec sums[TILE_VECTORS][TILE_ROWS] = {0};
+    int64_t k = 0, due = 0;
+    for (; k + LANES <= depth; k += LANES) {
+        due += TILE_ROWS * (int64_t)sizeof(vec);
+        if (due > 0 && job->ahead.rows > 0) {
+            fetch_ahead(&job->ahead);
+            due -= passes * LINES_PER_FETCH * CACHE_LINE;
+        }
+        add_row_terms(rows, sums, a, lda, b, k, LANES);
+    }
+    if (k < depth) add_row_terms(rows, sums, a, lda, b, k, depth - k);
+
+    vec lanes[TILE_VECTORS * TILE_ROWS + LANES] = {0};
+    float totals[TILE_VECTORS * TILE_ROWS + LANES];
+    UNROLL for (int i = 0; i < rows; i++) {
+        UNROLL for (int j = 0; j < TILE_ROWS; j++) lanes[i * TILE_ROWS + j] = sums[i][j];
+    }
+    UNROLL for (int i = 0; i < rows * TILE_ROWS; i += LANES)
+        vec_store(totals + i, vec_sums(lanes + i));
+    UNROLL for (int i = 0; i < rows; i++)
+        memcpy(job->c + (first + i) * job->ldc, totals + i * TILE_ROWS, TILE_ROWS * sizeof(float));
+}
+
+void TIERED(multiply_rows)(row_products *job) {
+    const int64_t passes = ng_ceil_div(job->a_rows, TILE_VECTORS);
+    for (int64_t pass = 0, first = 0, rows; pass < passes; pass++, first += rows) {
+        rows = ng_ceil_div(job->a_rows - first, passes - pass);
+#define ROW_TILE(unused, count)                                                                    \
+    if (rows == (count)) row_tile(count, job, first, passes);
+        EACH_WIDTH(ROW_TILE, )
+    }
+}
+
 void TIERED(pack)(float *to, int64_t ld, matrix from, int64_t rows, int64_t columns) {
     for (int64_t i = 0; i < rows; i++) {
         if (from.dtype == NG_F32)

@@ -1,4 +1,4 @@
-/* The register tile that every matrix product is made of, and the copies that feed it. */
+/* The register tiles that every matrix product is made of, and the copies that feed them. */
 #ifndef NG_CPU_TILE_H
 #define NG_CPU_TILE_H
 
@@ -58,6 +58,17 @@ INLINE matrix submatrix(matrix whole, int64_t row, int64_t column) {
     whole.data = element_at(whole.data, whole.dtype, row * whole.ld + column);
     return whole;
 }
+
+/* c[i ldc + j] = row i of a . row j of b, for at most TILE_ROWS rows of b; c has room for that
+ * many. Both are f32, and a's rows are padded with zeros. Terms lie across the lanes, so no number
+ * of rows wastes any. */
+typedef struct {
+    matrix a, b;
+    float *c;
+    int64_t a_rows, b_rows, ldc, depth;
+    lookahead ahead;
+} row_products;
+void TIERED(multiply_rows)(row_products *job);
 
 /* Copy `rows` by `columns` of `from` as floats, as it is or transposed, into rows `ld` apart that
  * are padded with zeros to whole vectors. */
