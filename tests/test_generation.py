@@ -19,6 +19,7 @@ import nanogpt as ng
 from nanogpt.generation import session
 from nanogpt.generation.options import Options
 from nanogpt.generation.reply import Reply
+from nanogpt.model import scoring
 
 
 def logits_of(result):
@@ -71,6 +72,16 @@ def test_a_batch_equals_its_prompts_one_by_one(family, count, device):
     prompts = [random_ids(model, 1 + 11 * i % 24, seed=i) for i in range(count)]
     batch = generator.generate_batch(prompts, max_tokens=12, temperature=0, seed=0)
     assert batch == [generator.generate(p, 12, 0, seed=i) for i, p in enumerate(prompts)]
+
+
+def test_short_prompts_leave_the_passes_of_a_long_one(device, monkeypatch):
+    monkeypatch.setattr(scoring, "PASS_COST", {True: 0, False: 0})
+    model = small_model(device, block_size=64)
+    prompts = [random_ids(model, length, seed=length) for length in (3, 60, 1, 22)]
+    batch = ng.Generator(model).generate_batch(prompts, max_tokens=1, inspect="logits")
+    for prompt, result in zip(prompts, batch, strict=True):
+        exact = exact_logits(model, prompt)[0, -1:]
+        np.testing.assert_allclose(logits_of(result), exact, atol=1e-4)
 
 
 def test_a_large_batch_is_sampled_with_a_seed_for_each_prompt():

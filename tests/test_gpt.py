@@ -15,6 +15,7 @@ from small_models import (
 )
 
 import nanogpt as ng
+from nanogpt.model import scoring
 
 FIXTURES = ["v1_rope_char", "v2_bpe"]
 
@@ -119,7 +120,9 @@ def test_first_weights_depend_only_on_the_seed(device):
     assert (ours["final_rms_norm"] == 1).all()
 
 
-def test_perplexity(device):
+@pytest.mark.parametrize("pass_cost", [0, 100])  # the last window by itself, or padded
+def test_perplexity(pass_cost, device, monkeypatch):
+    monkeypatch.setattr(scoring, "PASS_COST", {True: pass_cost, False: pass_cost})
     model = small_model(device)
     ids = random_ids(model, 34)
     losses = [

@@ -123,11 +123,13 @@ class Generator:
         encoded = [self._checked(prompt, settings) for prompt in prompts]
 
         def work(request: Request[list[Generation]]) -> list[Generation]:
-            results: list[Generation] = []
-            for first in range(0, len(encoded), MOST_STREAMS):
-                group = encoded[first : first + MOST_STREAMS]
-                results += self._complete(request, group, settings, first)
-            return results
+            order = sorted(range(len(encoded)), key=lambda i: -len(encoded[i]))
+            results: dict[int, Generation] = {}
+            for first in range(0, len(order), MOST_STREAMS):
+                streams = order[first : first + MOST_STREAMS]
+                group = self._complete(request, [encoded[i] for i in streams], settings, streams)
+                results.update(zip(streams, group, strict=True))
+            return [results[i] for i in range(len(encoded))]
 
         return Request(self._queue, work)._run().result()
 
@@ -221,12 +223,11 @@ class Generator:
         request: Request[Any],
         prompts: list[list[int]],
         options: Options,
-        first: int = 0,
+        streams: Sequence[int] = (0,),
         owner: object = None,
     ) -> list[Generation]:
-        """`first` numbers the streams for their seeds. An `owner` may reuse its earlier cache."""
+        """`streams` numbers the prompts for their seeds. An `owner` may reuse its earlier cache."""
         kept = [prompt[-self.model.config.block_size :] for prompt in prompts]
-        streams = range(first, first + len(kept))
         cached = 0
         if options.max_tokens and request._wait_for_turn():
             longest = max(map(len, kept)) + options.max_tokens

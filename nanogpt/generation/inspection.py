@@ -82,7 +82,8 @@ def inspect_step(
         p = np.exp(log_p)
         found["distribution"] = p.astype(np.float32)
         found["probability"] = float(p[token.id])
-        found["confidence"] = 1 + float(p @ log_p) / math.log(max(len(p), 2))
+        # Not `p @ log_p`: BLAS would leave its threads spinning on the cores that decode.
+        found["confidence"] = 1 + float((p * log_p).sum()) / math.log(max(len(p), 2))
         if "attention" in wanted:
             slots = (
                 np.arange(max(position + 1 - session.window, 0), position + 1) % session.capacity

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from .. import _core, ops
 from ..model import GPT
 from ..model.network import Network
+from ..model.scoring import padding_is_cheap
 from ..tensor import Tensor
 from .options import SAMPLER
 
@@ -29,6 +30,13 @@ def _padded_length(length: int) -> int:
     """At most an eighth more, so that prompts of about one length share a program."""
     step = max(8, 1 << max(length.bit_length() - 4, 0))
     return length + -length % step
+
+
+def _pass_length(left: NDArray[np.int64], device: str) -> int:
+    """The longest of these lengths that does not pad the shorter ones wastefully."""
+    lengths = sorted(set(left.tolist()) - {0})
+    thrifty = (n for n in lengths if padding_is_cheap(np.minimum(left, n), device))
+    return int(max(thrifty, default=lengths[0]))
 
 
 class Session:
@@ -80,18 +88,22 @@ class Session:
         return result
 
     def feed(self, prompts: Sequence[Sequence[int]], positions: Sequence[int]) -> None:
-        """Puts tokens into the cache of the first few streams, from the given positions on."""
-        at = np.zeros(self.streams, np.int32)
-        longest = max(map(len, prompts))
-        for done in range(0, longest, self._chunk):
-            length = min(_padded_length(longest - done), self._chunk)
-            ids = np.zeros((len(prompts), length), np.int32)
-            for i, prompt in enumerate(prompts):
+        """Puts tokens into the cache of the first few streams, from the given positions on.
+
+        Streams leave the passes from the back, so this is quickest with the longest prompt first.
+        """
+        at, done = np.zeros(self.streams, np.int32), 0
+        while (left := np.clip([len(prompt) - done for prompt in prompts], 0, self._chunk)).any():
+            left = np.trim_zeros(left, "b")
+            length = min(_padded_length(_pass_length(left, self.device)), self._chunk)
+            ids = np.zeros((len(left), length), np.int32)
+            for i, prompt in enumerate(prompts[: len(left)]):
                 part = prompt[done : done + length]
                 ids[i, : len(part)] = part
                 at[i] = positions[i] + min(done, len(prompt))
             _core.write(self.positions, at)
             self._feed_chunk(ids)
+            done += length
 
     def _feed_chunk(self, ids: NDArray[np.int32]) -> None:
         streams, length = ids.shape
