@@ -1,6 +1,7 @@
 """Generation through the public API, beside PyTorch and, on the CPU, llama.cpp."""
 
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from common import Benchmark, Row, Settings, beside, seconds_per_call
-from products import read_bandwidth
+from products import seconds_and_bandwidth
 from workloads import CONFIGS, pytorch_seconds
 
 import nanogpt as ng
@@ -39,10 +40,6 @@ def _peer_rates(
     return {peer: streams * length * passes / seconds for peer, seconds in times.items()}
 
 
-def _decoding_rate(generator: ng.Generator, settings: Settings) -> float:
-    return NEW_TOKENS / seconds_per_call(partial(generator.generate, [0], NEW_TOKENS), settings)
-
-
 def _bytes_per_token(config: ng.GPTConfig, weights: str) -> float:
     """The matrices, and the mean length of a float32 KV cache."""
     shapes = config.tensor_shapes()
@@ -54,10 +51,14 @@ def _bytes_per_token(config: ng.GPTConfig, weights: str) -> float:
 
 def decode(name: str, weights: str, settings: Settings) -> Iterator[Row]:
     work = f"decoding, {name}" + f", {weights} weights" * bool(weights)
-    ours = _decoding_rate(_generator(name, settings, weights), settings)
+    call = partial(_generator(name, settings, weights).generate, [0], NEW_TOKENS)
     if name in ("gpt2", "smollm2") and not settings.gpu:
-        read = ours * _bytes_per_token(CONFIGS[name], weights) / 1e9
-        yield Row(work, "GB/s", read, "memory bandwidth", read_bandwidth(settings))
+        seconds, bandwidth = seconds_and_bandwidth(call, settings)
+        read = NEW_TOKENS * _bytes_per_token(CONFIGS[name], weights) / 1e9
+        yield Row(work, "GB/s", read / seconds, "memory bandwidth", bandwidth)
+    else:
+        seconds = seconds_per_call(call, settings)
+    ours = NEW_TOKENS / seconds
     yield from beside(
         work, "tokens/s", ours, _peer_rates(name, weights, settings, 1, 1, NEW_TOKENS)
     )
@@ -74,7 +75,8 @@ def streams(name: str, count: int, settings: Settings) -> Iterator[Row]:
     generator = _generator(name, settings)
     call = partial(generator.generate_batch, [[0]] * count, max_tokens=NEW_TOKENS)
     ours = count * NEW_TOKENS / seconds_per_call(call, settings)
-    peers = {"our one stream": _decoding_rate(generator, settings)}
+    one = seconds_per_call(partial(generator.generate, [0], NEW_TOKENS), settings)
+    peers = {"our one stream": NEW_TOKENS / one}
     peers |= _peer_rates(name, "", settings, count, 1, NEW_TOKENS)
     yield from beside(f"{count} streams, {name}", "tokens/s", ours, peers)
 
@@ -84,7 +86,9 @@ def start_up(name: str, settings: Settings) -> Iterator[Row]:
         path = str(Path(folder, "model.zip"))
         ng.GPT(CONFIGS[name], device="cpu").save(path)
         code = f"import nanogpt as ng; ng.Generator({path!r}, {settings.device!r}).generate([0], 1)"
-        call = partial(subprocess.run, [sys.executable, "-c", code], check=True)
+        # An installed package has its bytecode compiled.
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        call = partial(subprocess.run, [sys.executable, "-c", code], env=env, check=True)
         yield Row(f"start to first token, {name}", "ms", seconds_per_call(call, settings) * 1e3)
 
 

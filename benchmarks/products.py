@@ -2,15 +2,15 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from common import Benchmark, Row, Settings, beside, seconds_per_call
+from common import Benchmark, Row, Settings, beside, seconds_in_turns, seconds_per_call
 
 import nanogpt as ng
 
-STREAMED_SHAPE = 1 << 17, 1024  # 512 MiB of float32, which no cache holds
+STREAMED_SHAPE = 1 << 18, 1024  # 1 GiB of float32, which no cache holds
 
 
 def product(m: int, n: int, k: int, settings: Settings) -> Iterator[Row]:
@@ -34,15 +34,17 @@ def large_product(settings: Settings) -> Iterator[Row]:
     yield from product(size, size, size, settings)
 
 
-def read_bandwidth(settings: Settings) -> float:
-    """The CPU's GB/s: the better of a NumPy maximum on each core and one long product of ours."""
-    array, cores = np.ones(STREAMED_SHAPE, np.float32), len(os.sched_getaffinity(0))
-    parts = np.array_split(array.view(np.int32).ravel(), cores)
+def seconds_and_bandwidth(call: Callable[[], object], settings: Settings) -> tuple[float, float]:
+    """A call's time, and the GB/s at which the CPU reads memory in between calls.
+
+    That is the better of a NumPy maximum on each core, and one long product of ours.
+    """
+    matrix, cores = ng.zeros(STREAMED_SHAPE, device="cpu") + 1, len(os.sched_getaffinity(0))
+    parts = np.array_split(np.asarray(matrix).view(np.int32).ravel(), cores)
     with ThreadPoolExecutor(cores) as pool:
-        plain = seconds_per_call(lambda: list(pool.map(np.max, parts)), settings)
-    x, matrix = ng.asarray(array[:1], device="cpu"), ng.asarray(array, device="cpu").T
-    ours = seconds_per_call(lambda: x @ matrix, settings)
-    return array.nbytes / min(plain, ours) / 1e9
+        readers = [lambda: matrix @ matrix[0], lambda: list(pool.map(np.max, parts))]
+        seconds, *reads = seconds_in_turns([call, *readers], settings)
+    return seconds, matrix.nbytes / min(reads) / 1e9
 
 
 BENCHMARKS: dict[str, Benchmark] = {
