@@ -80,11 +80,11 @@ def test_pieces_and_batches_give_the_ids_of_whole_documents(kind, monkeypatch):
 
 def test_conversations_among_texts_have_masks_and_starts():
     tokenizer = TOKENIZERS["bpe"]()
-    store = store_of([TALK, Path("a.txt"), *["the list"] * 40, TALK], tokenizer)
+    store = store_of([TALK, Path("a.txt"), *["the list"] * 40, *[TALK] * 20], tokenizer)
     ids, mask = tokenizer.encode_conversation(TALK)
     texts = framed([TEXT, *["the list"] * 40], tokenizer)
-    assert store.tokens.tolist() == ids + texts + ids
-    assert store.mask.tolist() == mask + [True] * len(texts) + mask
+    assert store.tokens.tolist() == ids + texts + ids * 20
+    assert store.mask.tolist() == mask + [True] * len(texts) + mask * 20
     assert store.starts.tolist() == np.flatnonzero(store.tokens == tokenizer.bos_id).tolist()
 
 

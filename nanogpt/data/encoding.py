@@ -1,16 +1,17 @@
 """From a stream of pieces to tokens, the same as if each document were encoded whole."""
 
+import copy
 import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..tokenizers import BPETokenizer, CharTokenizer, Tokenizer
-from .pieces import Document, Unfinished, grouped
+from .pieces import Document, Unfinished, grouped, texts_of
 
 Ids = NDArray[np.int32]
 _WORD_START = re.compile(r"(?<=\S)(?:\n| (?=\S))|(?<=\w)[.,\u3002\uff0c]")
@@ -74,15 +75,25 @@ class Encoder:
         tokens[marks[::2]], tokens[marks[1::2]] = self._start, self._end
         return Encoded(tokens, None, marks[::2])
 
-    def _conversations(self, conversations: Iterable[Any]) -> Encoded:
+    def _conversations(self, conversations: list[Any]) -> Encoded:
+        tokenizer = self._knowing(texts_of(conversations))
         tokens: list[int] = []
         mask: list[bool] = []
         starts = []
-        for ids, learnt in map(self._tokenizer.encode_conversation, conversations):
+        for ids, learnt in map(tokenizer.encode_conversation, conversations):
             starts.append(len(tokens))
             tokens += ids
             mask += learnt
         return Encoded(np.array(tokens, np.int32), np.array(mask, bool), np.array(starts))
+
+    def _knowing(self, texts: list[str]) -> Tokenizer:
+        """A tokeniser that looks these texts up, having encoded them all in one call."""
+        if len(texts) < _FEWEST_JOINED or not (joined := self._joined(texts)):
+            return self._tokenizer
+        ids = dict(zip(texts, np.split(joined.tokens, joined.starts[1:]), strict=True))
+        knowing: Any = copy.copy(self._tokenizer)
+        knowing.encode_array = lambda text: ids[text][1:-1]
+        return cast(Tokenizer, knowing)
 
 
 def _inside(*parts: Ids) -> Encoded:
