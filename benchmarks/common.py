@@ -3,7 +3,6 @@
 import importlib.util
 import statistics
 import time
-import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -72,12 +71,3 @@ def seconds_per_call(
     while len(rounds) < 3 or time.perf_counter() < deadline:
         rounds.append(round_of(calls))
     return statistics.median(rounds)
-
-
-def seconds_in_turns(calls: list[Callable[[], object]], settings: Settings) -> list[float]:
-    """Medians for calls that take turns, and so suffer alike from whatever shares the memory."""
-    deadline = time.perf_counter() + settings.seconds
-    rounds: list[list[float]] = []
-    while len(rounds) < 6 or time.perf_counter() < deadline:
-        rounds.append([timeit.timeit(call, number=1) for call in calls])
-    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]

@@ -1,12 +1,15 @@
 """Matrix products in true fp32 beside PyTorch, and the speed at which memory can be read."""
 
 import functools
+import math
 import os
+import time
+import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from common import Benchmark, Row, Settings, beside, seconds_in_turns, seconds_per_call
+from common import Benchmark, Row, Settings, beside, seconds_per_call
 
 import nanogpt as ng
 
@@ -37,14 +40,20 @@ def large_product(settings: Settings) -> Iterator[Row]:
 def seconds_and_bandwidth(call: Callable[[], object], settings: Settings) -> tuple[float, float]:
     """A call's time, and the GB/s at which the CPU reads memory in between calls.
 
-    That is the better of a NumPy maximum on each core, and one long product of ours.
+    That is the better of a NumPy maximum on each core, and one long product of ours. It drifts on a
+    shared machine, so both figures come from one round: the one with the median ratio.
     """
     matrix, cores = ng.zeros(STREAMED_SHAPE, device="cpu") + 1, len(os.sched_getaffinity(0))
     parts = np.array_split(np.asarray(matrix).view(np.int32).ravel(), cores)
+    call()
+    rounds: list[tuple[float, float]] = []
+    deadline = time.perf_counter() + settings.seconds
     with ThreadPoolExecutor(cores) as pool:
-        readers = [lambda: matrix @ matrix[0], lambda: list(pool.map(np.max, parts))]
-        seconds, *reads = seconds_in_turns([call, *readers], settings)
-    return seconds, matrix.nbytes / min(reads) / 1e9
+        calls = [call, lambda: matrix @ matrix[0], lambda: list(pool.map(np.max, parts))]
+        while len(rounds) < 5 or time.perf_counter() < deadline:
+            seconds, *reads = (timeit.timeit(each, number=1) for each in calls)
+            rounds.append((seconds, matrix.nbytes / min(reads) / 1e9))
+    return sorted(rounds, key=math.prod)[len(rounds) // 2]
 
 
 BENCHMARKS: dict[str, Benchmark] = {
