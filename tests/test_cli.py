@@ -59,6 +59,7 @@ def test_ctrl_c_saves_the_model(run):
     assert ng.load("model.zip").tokenizer.encode("fox")
     assert "unfinished run" in run("train", "text.txt", "-o", "model.zip")[2]
     assert "--batch-size 16, not 5" in run("train", "text.txt", "--resume", "--batch-size=5")[2]
+    assert "--preset None, not char" in run("train", "text.txt", "--resume", "--preset=char")[2]
     assert run("train", "text.txt", "--resume", f"--steps={done + 2}", "--learning-rate=0")[0] == 0
     resumed = ng.Trainer.load("model.checkpoint.zip")
     assert (resumed.steps_done, resumed.learning_rate) == (done + 2, 0)

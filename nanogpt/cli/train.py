@@ -16,6 +16,7 @@ from ..model.gpt import MOMENTS
 from ..training import PRESETS, Schedule, Trainer, finetune, train
 from ..training.checkpoint import is_finished
 from ..training.options import OPTIMIZERS
+from ..training.recipes import preset_of
 from .common import Commands, add_command, add_device_options, add_model_argument
 from .generate import show
 
@@ -163,6 +164,8 @@ def _check_same_options(trainer: Trainer, args: argparse.Namespace) -> None:
         saved |= {} if args.steps else {"epochs": plan.epochs, "seconds": plan.seconds}
     if "lora" in args:
         saved["lora"] = trainer.model.attached_lora
+    else:
+        saved["preset"] = preset_of(trainer.model.config)
     for name, value in _given(args, [name for name in saved if name in args]).items():
         if value != saved[name]:
             raise ValueError(

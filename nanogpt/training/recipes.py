@@ -52,6 +52,12 @@ _MOST_PARAMETERS_PER_TOKEN = 20  # beyond this a model mostly memorises
 _LEAST_SEEN_PER_PARAMETER = 0.6  # below this a smaller model gets further on the same budget
 
 
+def preset_of(config: GPTConfig) -> str | None:
+    """The preset that has this shape."""
+    shapes = {replace(r.config, vocab_size=config.vocab_size): name for name, r in PRESETS.items()}
+    return shapes.get(config)
+
+
 def choose_recipe(characters: int, device_kind: str, steps: int | None = None) -> Recipe:
     """The largest model that the data can feed and the device can train in reasonable time."""
     vocabulary = next((size for least, size in _BPE_SIZES if characters >= least), None)
