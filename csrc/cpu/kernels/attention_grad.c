@@ -38,7 +38,8 @@ size_t TIERED(attention_grad_scratch)(const ng_node *node) {
 
 static float *part_of(const ng_node *node, int64_t task) {
     const ng_attention_params *p = &node->attention;
-    return scratch_of(node) + task_scratch(task_floats(p)) / sizeof(float) + task * part_floats(p);
+    float *first = (float *)((char *)scratch_of(node) + task_scratch(task_floats(p)));
+    return first + task * part_floats(p);
 }
 
 static grad_memory lay_out(const ng_node *node, const ng_worker *worker) {

@@ -41,6 +41,7 @@ INLINE void finish_vector(const epilogue *e, int activation, bool slope, vec sum
     vec u = sum * e->alpha;
     if (e->bias) u += vec_load_some(e->bias + column, left);
     if (slope) {
+        // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): a slope always has its `pre`
         vec pre = vec_load_some(e->pre + at, left);
         u *= activation == NG_ACT_RELU2 ? 2 * vec_sqrt(pre) : vec_slope(activation, pre);
     } else {
