@@ -45,7 +45,7 @@ def estimate_memory(
     # Kept for the backward pass: the stream and its norm twice, qkv, the heads' output, and the
     # MLP's inside. Squared ReLU finds its slope from its result; the others keep their argument.
     inside = config.mlp_size * (3 if arch.gated else 1 if arch.activation == "relu2" else 2)
-    block = 6 * width + keys_and_values + inside
+    block = (6 if half else 4) * width + keys_and_values + inside  # float32 repeats its norms
     kept = config.n_layer * width + block if checkpointing else config.n_layer * block
     per_token = kept + 3 * width + max(config.vocab_size, inside)
     weights = 4 * config.parameter_count

@@ -32,6 +32,9 @@ static inline ng_tensor *ng_part(ng_tensor *t, int axis, int64_t cut, bool secon
 /* a and then b along an axis. They agree in all else (view.c). */
 ng_tensor *ng_join(ng_tensor *a, ng_tensor *b, int axis);
 
+/* t computed once more if a norm made it, and else NULL (norm.c). */
+ng_tensor *ng_norm_again(const ng_tensor *t);
+
 /* The layer's weights as a product's second factor, with no gradient (linear.c). */
 ng_tensor *ng_product_weights(ng_layer layer, ng_dtype compute);
 bool ng_check_layer(const ng_tensor *x, ng_layer layer);

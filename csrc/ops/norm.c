@@ -25,6 +25,22 @@ static void norm_backward(ng_backward *pass, const ng_origin *origin, ng_tensor 
     ng_add_gradient(pass, origin->inputs[SHIFT], dshift);
 }
 
+static ng_tensor *emit_norm(ng_node node, ng_tensor *const inputs[3], ng_dtype dtype) {
+    if (ng_failed()) return NULL;
+    ng_tensor *out = ng_empty(inputs[X]->device, dtype, inputs[X]->shape);
+    ng_emit(node, (ng_operands){{[NG_NORM_X] = inputs[X],
+                                 [NG_NORM_GAIN] = inputs[GAIN],
+                                 [NG_NORM_SHIFT] = inputs[SHIFT],
+                                 [NG_NORM_OUT] = out}});
+    return out;
+}
+
+ng_tensor *ng_norm_again(const ng_tensor *t) {
+    const ng_origin *origin = t->origin;
+    if (!origin || origin->backward != norm_backward || !ng_saved_unchanged(origin)) return NULL;
+    return emit_norm(origin->node, origin->saved, t->dtype);
+}
+
 bool ng_check_norm(const ng_tensor *x, ng_norm_layer norm) {
     if (!ng_check_float(x, "a norm's input") || !ng_check_ndim(x, 1, NG_MAX_DIMS, "a norm's input"))
         return false;
@@ -44,14 +60,11 @@ ng_tensor *ng_norm(ng_tensor *x, ng_norm_layer norm, ng_dtype dtype) {
                     .norm = {ng_size(x) / width, width, norm.center, norm.epsilon}};
     ng_tensor *in = ng_as_act(x), *gain = ng_dense(norm.gain, NG_F32);
     ng_tensor *shift = ng_dense(norm.shift, NG_F32);
-    ng_tensor *out = ng_empty(x->device, ng_act_type(x->device, dtype), x->shape);
-    ng_emit(node, (ng_operands){{[NG_NORM_X] = in,
-                                 [NG_NORM_GAIN] = gain,
-                                 [NG_NORM_SHIFT] = shift,
-                                 [NG_NORM_OUT] = out}});
+    ng_tensor *out =
+        emit_norm(node, (ng_tensor *[]){in, gain, shift}, ng_act_type(x->device, dtype));
     return ng_cast(ng_derive(out, (ng_origin){.backward = norm_backward,
                                               .inputs = {in, gain, shift},
-                                              .saved = {in, gain},
+                                              .saved = {in, gain, shift},
                                               .node = node}),
                    dtype);
 }
