@@ -259,6 +259,13 @@ def test_train_reads_files_as_people_save_them(saved, tmp_path):
     assert from_file.config.vocab_size == from_file.tokenizer.vocab_size
 
 
+def test_a_bpe_recipe_makes_room_for_a_large_alphabet():
+    text = "".join(map(chr, range(0x4E00, 0x4E00 + 2500)))
+    options = {"preset": "class", "device": "cpu", "progress": False, "batch_size": 1}
+    tokenizer = ng.train([" ".join(text)], 1, **options, context=8, validation=None).tokenizer
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
 def test_ctrl_c_keeps_the_model(device):
     model = small_model(device, n_layer=1)
     before = weights_of(model)

@@ -164,9 +164,11 @@ def _read(data: Data) -> tuple[Documents, int]:
 
 
 def _train_tokenizer(documents: Documents, recipe: Recipe) -> Tokenizer:
-    if recipe.bpe:
-        return BPETokenizer.train(documents.texts(), recipe.config.vocab_size)
-    return CharTokenizer.train(documents.texts())
+    characters = CharTokenizer.train(documents.texts())
+    if not recipe.bpe:
+        return characters
+    size = max(recipe.config.vocab_size, 2 * characters.vocab_size)  # Chinese alone has thousands
+    return BPETokenizer.train(documents.texts(), size)
 
 
 def _has_budget(steps: int | None, options: dict[str, Any]) -> bool:
