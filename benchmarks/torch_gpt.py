@@ -32,12 +32,21 @@ class Block(nn.Module):
             cache[1].index_copy_(2, at, v)
         if cache is not None and length == 1:
             mask = torch.arange(cache.shape[3], device=x.device)[None] <= at[:, None]
-            a = F.scaled_dot_product_attention(q, cache[0], cache[1], mask)
+            a = attend_once(q, cache, mask)
         else:
             a = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.project(a.transpose(1, 2).reshape(batch, length, width))
         u = self.hidden(self.norm2(x))
         return x + self.out(F.gelu(u, approximate="tanh") if self.gpt2 else F.relu(u).square())
+
+
+def attend_once(q: Tensor, cache: Tensor, mask: Tensor) -> Tensor:
+    """Spelt out for the compiler on a GPU, where it fuses into fewer kernels than SDPA takes."""
+    if not (q.is_cuda and torch.compiler.is_compiling()):
+        return F.scaled_dot_product_attention(q, cache[0], cache[1], mask)
+    scores = (q * cache[0]).sum(-1) / q.shape[-1] ** 0.5
+    weights = scores.masked_fill(~mask, -torch.inf).softmax(-1)
+    return (weights[..., None] * cache[1]).sum(-2, keepdim=True)
 
 
 def norm_layer(config: GPTConfig) -> nn.Module:
@@ -79,9 +88,13 @@ def wait() -> None:
         torch.cuda.synchronize()
 
 
-def compiled_if(function: Callable[[], Tensor | None], wanted: bool) -> Callable[[], Tensor | None]:
+def compiled_if(
+    function: Callable[[], Tensor | None], wanted: bool, tuned: bool = False
+) -> Callable[[], Tensor | None]:
+    """Tuning also turns matrix-vector products into kernels that fuse with their neighbours."""
     torch.compiler.reset()
-    return torch.compile(function, dynamic=False) if wanted else function
+    options = {"coordinate_descent_tuning": tuned}
+    return torch.compile(function, dynamic=False, options=options) if wanted else function
 
 
 def as_one_graph(call: Call) -> Call:
@@ -137,7 +150,7 @@ def generation(
         ids[:, -1] = (weights / torch.empty_like(weights).exponential_()).argmax(-1)
         at.copy_((at + length) % (length * steps))
 
-    step = compiled_if(one_pass, compiled)
+    step = compiled_if(one_pass, compiled, tuned=gpu and streams * length == 1)
     step = as_one_graph(step) if gpu and compiled else step
 
     def generate() -> None:
