@@ -36,7 +36,7 @@ def test_logits_and_gradients_match_the_formula(family, device):
         )
         exact = formulas.cross_entropy(logits, targets, 0.1)
         assert float(loss) == pytest.approx(exact.real, rel=1e-5)
-        allowed = 1e-4 * np.linalg.norm(gradient)
+        allowed = 1e-4 * float(np.linalg.norm(gradient))
         assert (gradient * direction).sum() == pytest.approx(exact.imag / 1e-20, abs=allowed), name
 
 

@@ -159,7 +159,7 @@ def repository(tmp_path, monkeypatch):
         server.requests, server.content, server.cache = [], b"", tmp_path / "nanogpt/oidn"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setattr(weights, "URL", f"http://127.0.0.1:{server.server_port}/files")
-        monkeypatch.setattr("pooch.os_cache", tmp_path.joinpath)
+        monkeypatch.setenv("NANOGPT_CACHE", str(tmp_path / "nanogpt"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("NANOGPT_OIDN_WEIGHTS")
         yield server

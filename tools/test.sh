@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 [ -d .venv ] || python3 -m venv .venv
-.venv/bin/pip install --quiet --editable '.[test]'
+.venv/bin/pip install --quiet --editable '.[documents,hub,mpi,plot,test]'
 
 devices=$(.venv/bin/nanogpt devices)
 pytest=(.venv/bin/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal "$@")
