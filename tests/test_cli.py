@@ -86,6 +86,19 @@ def test_resume_gives_the_same_model_after_any_kill(run, tmp_path):
     assert all(np.array_equal(whole[name], resumed[name]) for name in whole)
 
 
+def test_what_a_killed_save_left_is_cleared_away(run, tmp_path):
+    code = """
+import os
+from nanogpt.files import atomic_write
+with atomic_write("m.checkpoint.zip"), atomic_write("other.zip"):
+    os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert len(list(tmp_path.glob(".*.tmp"))) == 2
+    assert run("train", "text.txt", "--steps", "1", "-o", "m.zip")[0] == 0
+    assert [path.name[:10] for path in tmp_path.glob(".*.tmp")] == [".other.zip"]
+
+
 def test_finetune(run):
     status, out, _ = run(
         "finetune", "small.zip", "text.txt", "--lora", "a", "--rank", "2", "-o", "m.zip"

@@ -10,6 +10,7 @@ from ..data import Documents
 from ..distributed import Ranks
 from ..errors import Error
 from ..files import check_writable, read_model
+from ..files.atomic import remove_leftovers
 from ..generation import Generator
 from ..model import GPT, load
 from ..model.gpt import MOMENTS
@@ -144,6 +145,7 @@ def _prepare(args: argparse.Namespace) -> tuple[Path, bytes | None]:
         check_writable(path)
         if path.resolve() in (file.resolve() for file in args.files):
             raise ValueError(f"{path} is training data, and the model would overwrite it")
+        remove_leftovers(path)
     if checkpoint.exists() and args.resume:
         return output, checkpoint.read_bytes()
     if checkpoint.exists() and not is_finished(read_model(checkpoint).extras):

@@ -2,9 +2,11 @@
 
 import contextlib
 import errno
+import glob
 import os
 import stat
 import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -22,6 +24,17 @@ def check_writable(path: Path) -> None:
         raise OSError(error.errno, error.strerror, path) from None
 
 
+def _temporary_prefix(target: Path) -> str:
+    return f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}."
+
+
+def remove_leftovers(path: Path) -> None:
+    """Deletes what writers of this path left when they were killed. None may be at work."""
+    target = path.resolve()
+    for leftover in target.parent.glob(f"{glob.escape(_temporary_prefix(target))}*.tmp"):
+        leftover.unlink(missing_ok=True)
+
+
 @contextlib.contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Opens a binary file that takes the place of `path` only if the block ends without an error.
@@ -34,7 +47,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
         return
     target = target.resolve()
-    temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
+    temporary = target.with_name(f"{_temporary_prefix(target)}{os.urandom(6).hex()}.tmp")
     try:
         with temporary.open("xb") as file:
             if target.exists():
