@@ -13,6 +13,7 @@ from small_models import (
     randomize,
     relative_error,
     small_model,
+    weights_of,
 )
 
 import nanogpt as ng
@@ -159,6 +160,15 @@ def test_looking_inside(family, device):
     np.testing.assert_allclose(token.hidden, [x[0, -1] for _, x in taps], atol=2e-4)
     np.testing.assert_allclose(token.lens[-1], logits, atol=1e-4)
     assert token.lens.shape == (2, 53)
+    weights, (_, attended, mlp_input, mlp_output) = weights_of(model), token.sublayers[1]
+    np.testing.assert_allclose(token.hidden[0] + attended + mlp_output, token.hidden[1], atol=1e-5)
+    for name, x, ours in [
+        ("block_1_rms1", token.hidden[0], token.sublayers[1, 0]),
+        ("block_1_rms2", token.hidden[0] + attended, mlp_input),
+        ("final_rms_norm", token.hidden[1], token.features),
+    ]:
+        norm = weights.get(name), weights.get(f"{name}_bias"), family == "gpt2"
+        np.testing.assert_allclose(ours, formulas.norm(x, *norm), atol=1e-4)
     plain = generator.generate(prompt, 1, inspect="probability").details[0]
     assert (plain.logits, plain.attention, plain.loss) == (None, None, None)
 
@@ -239,7 +249,9 @@ def test_beam_search_options():
     model = small_model(text=True, n_layer=1)
     ng.Trainer(model, 8, learning_rate=0.02).fit([TEXT] * 9, steps=60)
     generator = ng.Generator(model)
-    assert generator.beam_search("the qu", 1, 6)[0].text == "ick br"
+    steps = []
+    assert generator.beam_search("the qu", 1, 6, progress=steps.append)[0].text == "ick br"
+    assert [best.text for (best,) in steps] == ["ick br"[:n] for n in range(1, 7)]
     assert generator.beam_search("the qu", 1, 6, whole_words=True)[0].text == "ick brown"
     assert len(generator.beam_search("the", 4, 3, top_k=1)) == 1
     assert len(generator.beam_search("the qu", 4, 3, top_p=0.5)) == 1

@@ -80,15 +80,17 @@ static ng_tensor *feed_forward(const ng_gpt *gpt, int i, ng_tensor *x) {
     return join(gpt, x, branch, 2 * i + 2);
 }
 
-ng_tensor *ng_gpt_block(const ng_gpt *gpt, int index, ng_tensor *x, ng_tensor **qkv) {
-    return feed_forward(gpt, index, attend(gpt, index, x, qkv));
+ng_tensor *ng_gpt_block(const ng_gpt *gpt, int index, ng_tensor *x, ng_tensor **qkv,
+                        ng_tensor **middle) {
+    *middle = attend(gpt, index, x, qkv);
+    return feed_forward(gpt, index, *middle);
 }
 
 ng_tensor *ng_gpt_blocks(const ng_gpt *gpt, ng_tensor *ids) {
     size_t scope = ng_scope_open();
-    ng_tensor *x = ng_gpt_embed(gpt, ids), *qkv;
+    ng_tensor *x = ng_gpt_embed(gpt, ids), *qkv, *middle;
     for (int i = 0; i < gpt->layers && x && !ng_interrupted(); i++)
-        x = ng_scope_return(scope, ng_gpt_block(gpt, i, x, &qkv));
+        x = ng_scope_return(scope, ng_gpt_block(gpt, i, x, &qkv, &middle));
     return ng_failed() ? NULL : x;
 }
 

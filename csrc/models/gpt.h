@@ -29,8 +29,9 @@ typedef struct {
 /* From ids [batch, length] to the stream [batch, length, width], before and after all blocks. */
 ng_tensor *ng_gpt_embed(const ng_gpt *gpt, ng_tensor *ids);
 ng_tensor *ng_gpt_blocks(const ng_gpt *gpt, ng_tensor *ids);
-/* One block, which also shows its queries, keys and values. */
-ng_tensor *ng_gpt_block(const ng_gpt *gpt, int index, ng_tensor *x, ng_tensor **qkv);
+/* One block, which also shows its queries, keys and values, and the stream after attention. */
+ng_tensor *ng_gpt_block(const ng_gpt *gpt, int index, ng_tensor *x, ng_tensor **qkv,
+                        ng_tensor **middle);
 
 /* From the stream to the final norm's output, the f32 logits or the mean loss. */
 ng_tensor *ng_gpt_features(const ng_gpt *gpt, ng_tensor *x);

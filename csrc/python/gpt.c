@@ -41,7 +41,7 @@ static int to_gpt(PyObject *object, void *out) {
 static PyObject *run_stage(const ng_gpt *gpt, gpt_stage stage, ng_tensor *x, PyObject *rest) {
     int index;
     float smoothing;
-    ng_tensor *targets, *results[2];
+    ng_tensor *targets, *results[3];
     switch (stage) {
     case EMBED: NG_RETURN_TENSOR(ng_gpt_embed(gpt, x));
     case BLOCKS: NG_RETURN_TENSOR(ng_gpt_blocks(gpt, x));
@@ -49,8 +49,8 @@ static PyObject *run_stage(const ng_gpt *gpt, gpt_stage stage, ng_tensor *x, PyO
     case LOGITS: NG_RETURN_TENSOR(ng_gpt_logits(gpt, x));
     case BLOCK:
         if (!PyArg_ParseTuple(rest, "i", &index)) return NULL;
-        NG_RETURN_AFTER(results[0] = ng_gpt_block(gpt, index, x, &results[1]),
-                        ng_py_wrap_all(results, 2));
+        NG_RETURN_AFTER(results[0] = ng_gpt_block(gpt, index, x, &results[1], &results[2]),
+                        ng_py_wrap_all(results, 3));
     default:
         if (!PyArg_ParseTuple(rest, "O&f", ng_py_tensor, &targets, &smoothing)) return NULL;
         NG_RETURN_TENSOR(ng_gpt_loss(gpt, x, targets, smoothing));

@@ -1,6 +1,7 @@
 """Beam search. The prompt runs once, and a beam inherits its parent's cache."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +19,8 @@ from .session import Session
 
 LEAST_WIDTH = 8
 MOST_BEAMS = 256
+
+Progress = Callable[[list[Beam]], object] | None
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ class BeamSearch:
         self._offers = self.width if top_k is None else min(integer("top_k", top_k, 1), self.width)
         self._top_p = 1.0 if top_p is None else number("top_p", top_p, "(0, 1]")
 
-    def run(self, session: Session, prompt: list[int], request: Request[Any]) -> list[Beam]:
+    def run(
+        self, session: Session, prompt: list[int], request: Request[Any], progress: Progress
+    ) -> list[Beam]:
         session.feed([prompt[:-1]], [0])
         shared = len(prompt) - 1
         session.copy_stream(0, slice(1, None), 0, shared)
@@ -66,7 +71,9 @@ class BeamSearch:
             offers = [offer for path in paths for offer in self._extend(path, logits[path.stream])]
             offers.sort(key=lambda path: -path.log_probability)
             paths = self._assign_streams(offers[: self.width], contexts, shared)
-        return self._best(paths)
+            if progress:
+                progress(self._best(paths, "running"))
+        return self._best(paths, "cancelled")
 
     def _extend(self, path: _Path, logits: NDArray[np.float32]) -> list[_Path]:
         if path.finish_reason:
@@ -112,11 +119,11 @@ class BeamSearch:
             paths[i] = replace(path, stream=stream)
         return paths
 
-    def _best(self, paths: list[_Path]) -> list[Beam]:
+    def _best(self, paths: list[_Path], unfinished: str) -> list[Beam]:
         distinct: dict[object, Beam] = {}
         for path in paths:
             text = self._tokenizer.decode(path.tokens) if self._tokenizer else ""
-            reason = path.finish_reason or "cancelled"
+            reason = path.finish_reason or unfinished
             beam = Beam(text, list(path.tokens), path.log_probability, reason)
             if math.isfinite(beam.log_probability):
                 distinct.setdefault(text.strip() if self._tokenizer else path.tokens, beam)

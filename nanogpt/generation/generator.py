@@ -17,7 +17,7 @@ from ..model.gpt import as_model
 from ..model.parameters import Attached
 from ..tensor import Tensor
 from ..tokenizers import Message
-from .beams import BeamSearch
+from .beams import BeamSearch, Progress
 from .contexts import Contexts
 from .options import Options
 from .pool import SessionPool
@@ -144,6 +144,7 @@ class Generator:
         whole_words: bool = False,
         adapter: str | Attached | None = Attached.ADAPTER,
         continue_last: bool = False,
+        progress: Progress = None,
     ) -> list[Beam]:
         """The likeliest continuations with distinct text, best first, with no length penalty.
 
@@ -151,6 +152,7 @@ class Generator:
             beams: How many to return at most. The search follows at least 8.
             top_k, top_p: Limit the tokens that each beam offers.
             whole_words: Goes on after `max_tokens` to the end of the word.
+            progress: Is given the best beams after each step. It must not wait for this generator.
         """
         size = self.model.config.block_size
         search = BeamSearch(
@@ -162,7 +164,7 @@ class Generator:
             if not request._wait_for_turn():
                 return []
             with self._pool.lease(adapter, search.width, len(ids) + search.longest) as lease:
-                return search.run(lease.session, ids, request)
+                return search.run(lease.session, ids, request, progress)
 
         return Request(self._queue, work)._run().result()
 

@@ -13,7 +13,7 @@ from .options import Options
 from .results import Token
 from .session import Session
 
-ON_DEVICE = ("attention", "hidden", "lens")
+ON_DEVICE = ("attention", "hidden", "lens", "sublayers", "features")
 
 
 def log_softmax(logits: NDArray[Any]) -> NDArray[np.float64]:
@@ -47,11 +47,20 @@ def _scores(session: Session, layer: int, qkv: Tensor) -> Tensor:
     return scores.reshape(streams, c.n_head, -1) / math.sqrt(c.head_size)
 
 
+def _normed(session: Session, name: str, x: Tensor) -> Tensor:
+    gain, shift = session.tensors.get(name), session.tensors.get(f"{name}_bias")
+    return _core.norm(x, (gain, shift, session.config.architecture.bias, session.config.epsilon))
+
+
 def _step(session: Session, wanted: Collection[str]) -> dict[str, Tensor]:
     network = session.network()
-    x, qkvs, outputs = network.embed(session.pending), [], []
+    x, qkvs, outputs, sublayers = network.embed(session.pending), [], [], []
     for i in range(session.config.n_layer):
-        x, qkv = network.block(i, x)
+        before, (x, qkv, middle) = x, network.block(i, x)
+        if "sublayers" in wanted:
+            parts = [_normed(session, f"block_{i}_rms1", before), middle - before]
+            parts += [_normed(session, f"block_{i}_rms2", middle), x - middle]
+            sublayers.append(_stack([part[:, 0] for part in parts]))
         qkvs.append(qkv)
         outputs.append(x)
     logits = network.logits(x)
@@ -62,6 +71,10 @@ def _step(session: Session, wanted: Collection[str]) -> dict[str, Tensor]:
         seen["hidden"] = _stack([x[:, 0] for x in outputs])
     if "lens" in wanted:
         seen["lens"] = network.logits(seen["hidden"])
+    if "sublayers" in wanted:
+        seen["sublayers"] = _stack(sublayers)
+    if "features" in wanted:
+        seen["features"] = network.features(x)[:, 0]
     session.sample(logits)
     return seen
 

@@ -9,7 +9,17 @@ import numpy as np
 from ..arguments import integer, number
 from ..model.parameters import Attached
 
-INSPECTABLE = ("probability", "confidence", "logits", "distribution", "attention", "hidden", "lens")
+INSPECTABLE = (
+    "probability",
+    "confidence",
+    "logits",
+    "distribution",
+    "attention",
+    "hidden",
+    "lens",
+    "sublayers",
+    "features",
+)
 COLDEST = 1e-6  # below this, a temperature is as good as 0
 
 # ng_sampler.

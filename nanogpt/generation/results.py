@@ -25,6 +25,8 @@ class Token:
         attention: [layer, head, key], over the tokens in the context, oldest first.
         hidden: [layer, width]: each block's output.
         lens: [layer, vocabulary]: the logits if the model ended after each block.
+        sublayers: [layer, 4, width]: attention's normed input and its output, then the MLP's.
+        features: [width]: the final norm's output.
     """
 
     id: int
@@ -37,6 +39,8 @@ class Token:
     attention: Array | None = field(default=None, repr=False)
     hidden: Array | None = field(default=None, repr=False)
     lens: Array | None = field(default=None, repr=False)
+    sublayers: Array | None = field(default=None, repr=False)
+    features: Array | None = field(default=None, repr=False)
 
 
 @dataclass

@@ -31,10 +31,9 @@ class Network:
     def embed(self, ids: Tensor) -> Tensor:
         return _core.gpt_embed(self._settings, self._tensors, ids)
 
-    def block(self, index: int, x: Tensor) -> tuple[Tensor, Tensor]:
-        """One block's output, and its queries, keys and values."""
-        output, qkv = _core.gpt_block(self._settings, self._tensors, x, index)
-        return output, qkv
+    def block(self, index: int, x: Tensor) -> list[Tensor]:
+        """One block's output; its queries, keys and values; and the stream after its attention."""
+        return _core.gpt_block(self._settings, self._tensors, x, index)
 
     def features(self, x: Tensor) -> Tensor:
         return _core.gpt_features(self._settings, self._tensors, x)
