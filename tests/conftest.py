@@ -1,6 +1,7 @@
 """Fixtures: the devices under test, and the folder of outside data."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,11 @@ def pytest_addoption(parser):
         action="append",
         help="run only the tests that use a device, on this one; it must exist (repeatable)",
     )
+
+
+def pytest_configure():
+    """A shell's background jobs ignore SIGINT, and the tests of Ctrl-C would then never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_generate_tests(metafunc):
