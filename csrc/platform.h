@@ -10,7 +10,6 @@ typedef pthread_mutex_t ng_mutex;
 typedef pthread_cond_t ng_condition;
 typedef pthread_t ng_thread;
 #define NG_MUTEX_INIT PTHREAD_MUTEX_INITIALIZER
-#define NG_CONDITION_INIT PTHREAD_COND_INITIALIZER
 
 void ng_mutex_init(ng_mutex *mutex);
 void ng_lock(ng_mutex *mutex);

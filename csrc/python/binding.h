@@ -25,9 +25,6 @@ PyObject *ng_py_raise(void);
         PyEval_RestoreThread(thread_state);                                                        \
     } while (0)
 
-/* For a method table entry that takes keywords. */
-#define NG_KEYWORDS(function) (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS
-
 /* Each binding file adds its part of the module, and returns -1 on failure. */
 int ng_py_add_tensors(PyObject *module);
 int ng_py_add_ops(PyObject *module);
