@@ -130,7 +130,12 @@ class GPT(Parameters):
         ids = checked_ids(text, self.config.vocab_size)
         if ids.ndim != 1 or len(ids) < 2:
             raise ValueError(f"perplexity needs a row of at least 2 tokens, not shape {ids.shape}")
-        return math.exp(min(self._mean_loss(ids[:-1], ids[1:]), 700))
+        length = min(self.config.block_size, len(ids) - 1)
+        inputs = scoring.windows(ids[:-1], length, 0)
+        targets = scoring.windows(ids[1:], length, IGNORED)
+        with no_grad():
+            network = Network(self.config, self._exact_tensors(), self._dtypes.training)
+            return math.exp(min(scoring.mean_loss(network, self.device, inputs, targets), 700))
 
     def save(
         self,
@@ -210,14 +215,6 @@ class GPT(Parameters):
     def _scoring_network(self) -> Network:
         tensors = self._generation_tensors(Attached.ADAPTER)
         return Network(self.config, tensors, self._dtypes.products)
-
-    def _mean_loss(self, ids: NDArray[np.int32], targets: NDArray[np.int32]) -> float:
-        """Over a long row of tokens, or over rows of them."""
-        length = min(self.config.block_size, ids.shape[-1])
-        ids, targets = scoring.windows(ids, length, 0), scoring.windows(targets, length, IGNORED)
-        with no_grad():
-            network = Network(self.config, self._exact_tensors(), self._dtypes.training)
-            return scoring.mean_loss(network, self.device, ids, targets)
 
 
 def load(

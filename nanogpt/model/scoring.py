@@ -23,8 +23,7 @@ def padding_is_cheap(lengths: NDArray[np.int64], device: str) -> bool:
 
 def windows(tokens: NDArray[np.int32], length: int, padding: int) -> NDArray[np.int32]:
     """Rows of `length` tokens, the last one padded."""
-    flat = tokens.reshape(-1)
-    return np.pad(flat, (0, -len(flat) % length), constant_values=padding).reshape(-1, length)
+    return np.pad(tokens, (0, -len(tokens) % length), constant_values=padding).reshape(-1, length)
 
 
 def _rows_per_pass(device: str, length: int) -> int:
