@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import OpenEXR
 
-from nanogpt.images import Image, write_image
+from nanogpt.image_files import Image, write_image
 
 FRAMES = 10
 PASSES = {

@@ -1,117 +1,53 @@
 """Train and run small GPTs, and denoise renders, on any GPU or the CPU."""
 
-from . import nn
-from .autograd import no_grad
-from .compiler import compile
-from .config import GPTConfig
-from .data import Documents
-from .denoising import Tile, UNet, denoise
-from .device import Device, devices, synchronize
-from .display import before_after
-from .dtypes import bfloat16, float16, float32, int32
-from .errors import (
-    CancelledError,
-    DeviceError,
-    DivergedError,
-    DownloadError,
-    EncodedNormalWarning,
-    Error,
-    FormatError,
-    MissingExtraError,
-    OutOfMemoryError,
-    QueueFullError,
-    UnknownCharacterWarning,
-)
-from .generation import Beam, Chat, Generation, Generator, Request, Token
-from .history import History, LogEntry
-from .memory import estimate_memory
-from .model import GPT, load
-from .ops import (
-    broadcast_to,
-    exp,
-    from_dlpack,
-    full,
-    log,
-    matmul,
-    max,
-    maximum,
-    mean,
-    ones,
-    permute_dims,
-    reshape,
-    sqrt,
-    sum,
-    zeros,
-)
-from .profiler import profile
-from .tensor import Tensor, asarray
-from .tokenizers import BPETokenizer, CharTokenizer, HubTokenizer, Tokenizer
-from .training import Job, Schedule, Trainer, finetune, train
-
-__all__ = [
-    "GPT",
-    "BPETokenizer",
-    "Beam",
-    "CancelledError",
-    "CharTokenizer",
-    "Chat",
-    "Device",
-    "DeviceError",
-    "DivergedError",
-    "Documents",
-    "DownloadError",
-    "EncodedNormalWarning",
-    "Error",
-    "FormatError",
-    "GPTConfig",
-    "Generation",
-    "Generator",
-    "History",
-    "HubTokenizer",
-    "Job",
-    "LogEntry",
-    "MissingExtraError",
-    "OutOfMemoryError",
-    "QueueFullError",
-    "Request",
-    "Schedule",
-    "Tensor",
-    "Tile",
-    "Token",
-    "Tokenizer",
-    "Trainer",
-    "UNet",
-    "UnknownCharacterWarning",
-    "asarray",
-    "before_after",
-    "bfloat16",
-    "broadcast_to",
-    "compile",
-    "denoise",
-    "devices",
-    "estimate_memory",
-    "exp",
-    "finetune",
-    "float16",
-    "float32",
-    "from_dlpack",
-    "full",
-    "int32",
-    "load",
-    "log",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "nn",
-    "no_grad",
-    "ones",
-    "permute_dims",
-    "profile",
-    "reshape",
-    "sqrt",
-    "sum",
-    "synchronize",
-    "train",
-    "zeros",
-]
+from . import nn as nn
+from .autograd import no_grad as no_grad
+from .compiler import compile as compile
+from .config import GPTConfig as GPTConfig
+from .data import Documents as Documents
+from .denoising import Tile as Tile
+from .denoising import UNet as UNet
+from .denoising import denoise as denoise
+from .device import Device as Device
+from .device import devices as devices
+from .device import synchronize as synchronize
+from .display import before_after as before_after
+from .dtypes import bfloat16 as bfloat16
+from .dtypes import float16 as float16
+from .dtypes import float32 as float32
+from .dtypes import int32 as int32
+from .errors import CancelledError as CancelledError
+from .errors import DeviceError as DeviceError
+from .errors import DivergedError as DivergedError
+from .errors import DownloadError as DownloadError
+from .errors import EncodedNormalWarning as EncodedNormalWarning
+from .errors import Error as Error
+from .errors import FormatError as FormatError
+from .errors import MissingExtraError as MissingExtraError
+from .errors import OutOfMemoryError as OutOfMemoryError
+from .errors import QueueFullError as QueueFullError
+from .errors import UnknownCharacterWarning as UnknownCharacterWarning
+from .generation import Beam as Beam
+from .generation import Chat as Chat
+from .generation import Generation as Generation
+from .generation import Generator as Generator
+from .generation import Request as Request
+from .generation import Token as Token
+from .history import History as History
+from .history import LogEntry as LogEntry
+from .memory import estimate_memory as estimate_memory
+from .model import GPT as GPT
+from .model import load as load
+from .ops import *
+from .profiler import profile as profile
+from .tensor import Tensor as Tensor
+from .tensor import asarray as asarray
+from .tokenizers import BPETokenizer as BPETokenizer
+from .tokenizers import CharTokenizer as CharTokenizer
+from .tokenizers import HubTokenizer as HubTokenizer
+from .tokenizers import Tokenizer as Tokenizer
+from .training import Job as Job
+from .training import Schedule as Schedule
+from .training import Trainer as Trainer
+from .training import finetune as finetune
+from .training import train as train

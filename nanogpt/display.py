@@ -92,7 +92,7 @@ def plot_history(history: History, axes: Any = None) -> Any:
 
 def before_after(noisy: ArrayLike, clean: ArrayLike, *, exposure: float = 1.0) -> View:
     """Two images side by side. Float images are linear, and are shown times `exposure`, in sRGB."""
-    from .images import Image, convert, png
+    from .image_files import Image, convert, png
 
     def figure(caption: str, image: ArrayLike) -> str:
         pixels = np.atleast_3d(image)

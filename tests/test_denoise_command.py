@@ -28,7 +28,7 @@ from unet_formulas import random_network, tza_bytes
 import nanogpt as ng
 from nanogpt import cli
 from nanogpt.denoising import clear_cache, weights
-from nanogpt.images import read_image
+from nanogpt.image_files import read_image
 
 COLOR, ALBEDO, NORMAL = noise(4, seed=1) * np.float32([5, 5, 5, 1]), noise(seed=2), directions(3)
 

@@ -26,7 +26,7 @@ from image_files import (
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nanogpt as ng
-from nanogpt.images import Image, read_file, read_image, write_file, write_image
+from nanogpt.image_files import Image, read_file, read_image, write_file, write_image
 
 pytestmark = pytest.mark.usefixtures("folder")
 

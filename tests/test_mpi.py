@@ -11,7 +11,7 @@ from small_models import TEXT, small_model, weights_of
 
 import nanogpt as ng
 from nanogpt.cli import main
-from nanogpt.images import Image, read_image, write_image
+from nanogpt.image_files import Image, read_image, write_image
 
 pytest.importorskip("mpi4py")
 MPIRUN = shutil.which("mpirun", path=f"{sys.prefix}/bin") or shutil.which("mpirun")

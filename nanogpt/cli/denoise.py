@@ -15,8 +15,8 @@ from ..denoising.modes import LIGHTMAPS, QUALITIES
 from ..device import open_device
 from ..distributed import Ranks
 from ..errors import DeviceError, DownloadError, Error, FormatError
-from ..images.exr import COMPRESSIONS
-from ..images.files import EXR, HDR, format_of
+from ..image_files.exr import COMPRESSIONS
+from ..image_files.files import EXR, HDR, format_of
 from .common import Commands, add_command, add_device_options, cause, printable
 from .frames import GUIDES, Frame, holds_vectors
 from .sequences import FramePaths, plan

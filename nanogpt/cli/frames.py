@@ -13,9 +13,9 @@ from .. import _core
 from ..denoising import Tile
 from ..denoising.images import on_device
 from ..errors import warn
-from ..images import Exr, Image, Layer, convert, passes
-from ..images.files import EXR, encode, format_of, read_file, write_file
-from ..images.image import Pixels
+from ..image_files import Exr, Image, Layer, convert, passes
+from ..image_files.files import EXR, encode, format_of, read_file, write_file
+from ..image_files.image import Pixels
 from .sequences import FramePaths
 
 GUIDES: tuple[passes.Kind, ...] = ("albedo", "normal")

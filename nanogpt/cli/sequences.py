@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..files import check_writable
-from ..images.files import SUFFIXES, format_of
+from ..image_files.files import SUFFIXES, format_of
 
 _NAME, _NUMBER = "{name}", re.compile("##+")
 

@@ -1,0 +1,6 @@
+"""What networks are made of, as functions with gradients."""
+
+from .activations import *
+from .attending import *
+from .layers import *
+from .losses import *
