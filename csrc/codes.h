@@ -8,11 +8,22 @@
 #define NG_BF16 2
 #define NG_I32 3
 #define NG_I8 4 /* quantised weights */
-
-/* Formats that images have besides the three floats. An integer's whole range stands for [0, 1]. */
 #define NG_U8 5
-#define NG_U16 6
-#define NG_F64 7
+#define NG_BOOL 6 /* a byte, 0 or 1 */
+#define NG_I64 7
+#define NG_C64 8 /* the real and then the imaginary part, as f32 */
+#define NG_DTYPES 9
+
+/* Formats that only images have. An integer image's whole range stands for [0, 1]. */
+#define NG_U16 9
+#define NG_F64 10
+
+/* Of a type or a format. */
+#define NG_BYTES(type)                                                                             \
+    ((type) == NG_F32 || (type) == NG_I32                        ? 4                               \
+     : (type) == NG_F16 || (type) == NG_BF16 || (type) == NG_U16 ? 2                               \
+     : (type) == NG_I8 || (type) == NG_U8 || (type) == NG_BOOL   ? 1                               \
+                                                                 : 8)
 
 /* Activations act(u). */
 #define NG_ACT_NONE 0

@@ -18,9 +18,7 @@
 #include "codes.h"
 
 typedef int ng_dtype; /* NG_F32, ... */
-static inline size_t ng_dtype_size(ng_dtype dtype) {
-    return dtype == NG_I8 ? 1 : dtype == NG_F16 || dtype == NG_BF16 ? 2 : 4;
-}
+static inline size_t ng_dtype_size(ng_dtype dtype) { return NG_BYTES(dtype); }
 
 /* A back end's allocation. On a device with `host_memory` it is the address itself. */
 typedef struct ng_buffer ng_buffer;
@@ -323,9 +321,7 @@ typedef struct {
     int64_t start, strides[3];
 } ng_image_layout;
 
-static inline int64_t ng_format_size(int format) {
-    return format == NG_U8 ? 1 : format == NG_F32 ? 4 : format == NG_F64 ? 8 : 2;
-}
+static inline int64_t ng_format_size(int format) { return NG_BYTES(format); }
 
 /* The arguments of to_network and to_stored in pixels.h. Where an op has the operands scale? and
  * encoded? (f32 [1]), they take the place of these. */

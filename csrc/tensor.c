@@ -119,7 +119,7 @@ static bool check_size(ng_shape shape) {
 
 static ng_storage *new_storage(ng_device *device, ng_dtype dtype, ng_shape shape) {
     if (ng_failed() || !check_size(shape)) return NULL;
-    if (ng_dtype_size(dtype) < 4 && !device->half_storage) {
+    if ((ng_is_half(dtype) || dtype == NG_I8) && !device->half_storage) {
         ng_fail(NG_DEVICE_ERROR, "%s (%s) cannot hold %s tensors", device->id, device->name,
                 ng_dtype_name(dtype));
         return NULL;
@@ -245,10 +245,9 @@ ng_text ng_shape_text(ng_shape shape) {
 }
 
 const char *ng_dtype_name(ng_dtype dtype) {
-    static const char *const names[] = {[NG_F32] = "float32",
-                                        [NG_F16] = "float16",
-                                        [NG_BF16] = "bfloat16",
-                                        [NG_I32] = "int32",
-                                        [NG_I8] = "int8"};
+    static const char *const names[] = {
+        [NG_F32] = "float32", [NG_F16] = "float16", [NG_BF16] = "bfloat16",
+        [NG_I32] = "int32",   [NG_I8] = "int8",     [NG_U8] = "uint8",
+        [NG_BOOL] = "bool",   [NG_I64] = "int64",   [NG_C64] = "complex64"};
     return names[dtype];
 }

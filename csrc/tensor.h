@@ -102,6 +102,7 @@ static inline ng_shape ng_with_last(ng_shape shape, int64_t size) {
 }
 static inline bool ng_is_half(ng_dtype dtype) { return dtype == NG_F16 || dtype == NG_BF16; }
 static inline bool ng_is_float(ng_dtype dtype) { return dtype == NG_F32 || ng_is_half(dtype); }
+static inline bool ng_is_inexact(ng_dtype dtype) { return ng_is_float(dtype) || dtype == NG_C64; }
 bool ng_same_shape(ng_shape a, ng_shape b);
 bool ng_is_row_major(const ng_tensor *t);
 bool ng_is_aligned(const ng_tensor *t);

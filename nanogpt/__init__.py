@@ -13,9 +13,13 @@ from .device import devices as devices
 from .device import synchronize as synchronize
 from .display import before_after as before_after
 from .dtypes import bfloat16 as bfloat16
+from .dtypes import bool as bool
+from .dtypes import complex64 as complex64
 from .dtypes import float16 as float16
 from .dtypes import float32 as float32
 from .dtypes import int32 as int32
+from .dtypes import int64 as int64
+from .dtypes import uint8 as uint8
 from .errors import CancelledError as CancelledError
 from .errors import DeviceError as DeviceError
 from .errors import DivergedError as DivergedError

@@ -9,6 +9,10 @@ float32 = np.dtype(np.float32)
 float16 = np.dtype(np.float16)
 bfloat16 = "bfloat16"
 int32 = np.dtype(np.int32)
+int64 = np.dtype(np.int64)
+uint8 = np.dtype(np.uint8)
+bool = np.dtype(np.bool_)
+complex64 = np.dtype(np.complex64)
 
 DType = np.dtype[Any] | str
 BY_NAME: dict[str, DType] = {
@@ -16,6 +20,10 @@ BY_NAME: dict[str, DType] = {
     "float16": float16,
     "bfloat16": bfloat16,
     "int32": int32,
+    "int64": int64,
+    "uint8": uint8,
+    "bool": bool,
+    "complex64": complex64,
     "int8": np.dtype(np.int8),
 }
 
@@ -23,5 +31,5 @@ BY_NAME: dict[str, DType] = {
 def dtype_name(dtype: DTypeLike) -> str:
     name = dtype if isinstance(dtype, str) and dtype in BY_NAME else np.dtype(dtype).name
     if name not in BY_NAME:
-        raise TypeError(f"dtype must be float32, float16, bfloat16 or int32, not {name}")
+        raise TypeError(f"dtype must be one of {', '.join(list(BY_NAME)[:-1])}, not {name}")
     return name

@@ -303,7 +303,9 @@ def _restore(array: NDArray[Any], dtype: str, device: str, requires_grad: bool) 
 def _host_array(data: Any, dtype: str | None) -> NDArray[Any]:
     """`data` in a type that tensors have; a copy only if it must be."""
     array = np.asarray(data)
-    if array.dtype.kind not in "fiub":
+    if dtype is None and array.dtype.name in ("uint8", "bool", "complex64"):
+        return np.require(array, None, "A")
+    if array.dtype.kind not in "fiubc":
         raise TypeError(f"a tensor cannot hold {array.dtype}")
     if dtype is None and array.dtype.kind == "f":
         if array.dtype.itemsize > 4 and hasattr(data, "dtype"):

@@ -41,7 +41,7 @@ int ng_py_choose(PyObject *object, const char *const *names, int count, const ch
 }
 
 int ng_py_dtype(PyObject *object, void *dtype) {
-    const char *names[NG_I8 + 1];
+    const char *names[NG_DTYPES];
     for (int i = 0; i < NG_COUNT(names); i++) names[i] = ng_dtype_name(i);
     return ng_py_choose(object, names, NG_COUNT(names), "dtype", dtype);
 }

@@ -120,11 +120,12 @@ static PyGetSetDef attributes[] = {
 static const struct {
     char *format;
     int numpy;
-} exchanged[] = {[NG_F32] = {"f", NPY_FLOAT32},
-                 [NG_F16] = {"e", NPY_FLOAT16},
-                 [NG_BF16] = {NULL, NPY_NOTYPE},
-                 [NG_I32] = {"i", NPY_INT32},
-                 [NG_I8] = {"b", NPY_INT8}};
+} exchanged[] = {
+    [NG_F32] = {"f", NPY_FLOAT32},   [NG_F16] = {"e", NPY_FLOAT16},
+    [NG_BF16] = {NULL, NPY_NOTYPE},  [NG_I32] = {"i", NPY_INT32},
+    [NG_I8] = {"b", NPY_INT8},       [NG_U8] = {"B", NPY_UINT8},
+    [NG_BOOL] = {"?", NPY_BOOL},     [NG_I64] = {sizeof(long) == 8 ? "l" : "q", NPY_INT64},
+    [NG_C64] = {"Zf", NPY_COMPLEX64}};
 
 static const char *why_not_exported(const ng_tensor *t, const Py_buffer *view, int flags) {
     if (!t->device->host_memory) return "the tensor is on a GPU; use .numpy() or .to('cpu')";
