@@ -13,7 +13,7 @@ export NANOGPT_THREADS=${NANOGPT_THREADS:-1} # the workers use all cores already
 
 on_tier() {
     echo "== ${*:2}"
-    env "${@:2}" "${pytest[@]}" --device "$1"
+    env "${@:2}" "${pytest[@]}" --device "$1" -m "not one_tier"
 }
 
 "${pytest[@]}"
