@@ -2,68 +2,63 @@
 
 import os
 import platform
-import runpy
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+import sys
 from pathlib import Path
 
 import numpy
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-FLAGS = ["-std=c11", "-O3", "-fvisibility=hidden", "-fno-math-errno", "-Wall", "-Wextra"]
-KERNELS = Path("csrc/cpu/kernels")
+sys.path.insert(0, "tools")
+import recipe
 
 
-def cpu_tiers() -> dict[str, list[str]]:
-    """The instruction sets that each file in KERNELS is compiled for, with their flags."""
-    tiers: dict[str, list[str]] = {"portable": []}
-    if platform.machine().lower() in ("x86_64", "amd64"):
-        tiers["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
-        tiers["avx512"] = [*tiers["avx2"], "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"]
-    elif platform.machine().lower() in ("aarch64", "arm64"):
-        tiers["neon"] = []
-    return tiers
+def machine() -> str:
+    """A universal Python on macOS would build for two at once, but their kernels differ."""
+    if sys.platform != "darwin":
+        return platform.machine()
+    flags = os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}").split()
+    if len(flags) != 2:
+        raise SystemExit(f"ARCHFLAGS must name one architecture, and is {' '.join(flags)!r}")
+    return flags[1]
 
 
 class Build(build_ext):
-    """Generates the Vulkan sources, and compiles in parallel with flags that belong to files."""
+    """Generates the Vulkan headers, and compiles in parallel with flags that belong to files."""
 
     def build_extension(self, ext: Extension) -> None:
-        temp = Path(self.build_temp)
-        generated = Path("build/generated")
-        generated.mkdir(parents=True, exist_ok=True)
-        for script in sorted(Path("tools").glob("generate_*.py")):
-            runpy.run_path(str(script))["generate"](generated)
-
-        jobs = [(source, temp, []) for source in generated.glob("*.c")]
-        for source in map(Path, ext.sources):
-            if source.parent != KERNELS:
-                jobs.append((source, temp, []))
-                continue
-            for tier, flags in cpu_tiers().items():
-                defines = [f"-DNG_TIER={tier}", f"-DNG_TIER_{tier.upper()}"]
-                jobs.append((source, temp / tier, [*flags, *defines, "-ffp-contract=fast"]))
-
-        def compile_one(job: tuple[Path, Path, list[str]]) -> str:
-            source, folder, flags = job
-            return self.compiler.compile(
-                [str(source)],
-                output_dir=str(folder),
-                include_dirs=[numpy.get_include(), str(generated)],
-                extra_postargs=[*FLAGS, "-fno-wrapv", *flags],
-            )[0]
-
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(compile_one, jobs))
+        recipe.generate_headers()
         library = Path(self.get_ext_fullpath(ext.name))
-        self.compiler.link_shared_object(objects, str(library), libraries=["m", "dl", "pthread"])
+        if sys.platform == "win32":
+            self.build_with_zig(library)
+        else:
+            self.build_with_system_compiler(library)
         # Python that starts in the checkout finds this package before an installed one.
         Path("nanogpt", library.name).unlink(missing_ok=True)
         shutil.copy(library, "nanogpt")
 
+    def build_with_system_compiler(self, library: Path) -> None:
+        # Python's own flags ask for debug information, which would be most of the wheel.
+        small = [] if self.debug or "CFLAGS" in os.environ else ["-g0"]
 
-setup(
-    ext_modules=[Extension("nanogpt._core", sorted(map(str, Path("csrc").rglob("*.c"))))],
-    cmdclass={"build_ext": Build},
-)
+        def compile_one(unit: recipe.Unit) -> str:
+            return self.compiler.compile(
+                [str(unit.source)],
+                output_dir=str(Path(self.build_temp, unit.tier)),
+                include_dirs=[numpy.get_include()] if unit.source.parent.name == "python" else [],
+                extra_postargs=[*unit.flags, *small],
+            )[0]
+
+        objects = recipe.compile_all(compile_one, recipe.units(machine()))
+        self.compiler.link_shared_object(objects, str(library), libraries=["m", "dl", "pthread"])
+
+    def build_with_zig(self, library: Path) -> None:
+        """MSVC has no vector extensions, and MinGW's GCC misaligns AVX values on the stack."""
+        includes = [f"-I{folder}" for folder in [numpy.get_include(), *self.include_dirs]]
+        zig = recipe.Zig("x86_64-windows-gnu", Path(self.build_temp), includes)
+        python = Path(sys.base_prefix, "libs", "python{}{}.lib".format(*sys.version_info))
+        zig.link(recipe.compile_all(zig.compile, recipe.units("x86_64")), library, str(python))
+
+
+setup(ext_modules=[Extension("nanogpt._core", [])], cmdclass={"build_ext": Build})

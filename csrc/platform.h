@@ -2,14 +2,23 @@
 #ifndef NG_PLATFORM_H
 #define NG_PLATFORM_H
 
-#include <pthread.h>
-
 #include "base.h"
 
+#ifdef _WIN32
+/* SRWLOCK and CONDITION_VARIABLE, without the thousands of names that windows.h would bring. */
+typedef void *ng_mutex, *ng_condition;
+typedef struct {
+    uintptr_t handle;
+    void *(*main)(void *), *argument;
+} ng_thread;
+#define NG_MUTEX_INIT NULL
+#else
+#include <pthread.h>
 typedef pthread_mutex_t ng_mutex;
 typedef pthread_cond_t ng_condition;
 typedef pthread_t ng_thread;
 #define NG_MUTEX_INIT PTHREAD_MUTEX_INITIALIZER
+#endif
 
 void ng_mutex_init(ng_mutex *mutex);
 void ng_lock(ng_mutex *mutex);
@@ -18,7 +27,8 @@ void ng_condition_init(ng_condition *condition);
 void ng_condition_wait(ng_condition *condition, ng_mutex *mutex);
 void ng_condition_wake_all(ng_condition *condition);
 
-/* The new thread receives no signals. Returns false, without setting an error, if none started. */
+/* The new thread receives no signals, and `*thread` must stay in place until it is joined. Returns
+ * false, without setting an error, if none started. */
 bool ng_thread_start(ng_thread *thread, void *(*main)(void *), void *argument);
 void ng_thread_join(ng_thread thread);
 void ng_thread_yield(void);

@@ -53,6 +53,8 @@ uint64_t ng_flush_denormals(void) { return 0; }
 
 #endif
 
+#ifdef __linux__
+
 /* Number `index` on a file's first line, or 0 if there is none. */
 static long read_number(const char *path, int index) {
     FILE *file = fopen(path, "r");
@@ -82,3 +84,10 @@ size_t ng_usable_memory(void) {
     size_t physical = ng_physical_memory();
     return limit > 0 ? NG_MIN(physical, (size_t)limit) : physical;
 }
+
+#else
+
+int ng_usable_processors(void) { return ng_processor_count(); }
+size_t ng_usable_memory(void) { return ng_physical_memory(); }
+
+#endif

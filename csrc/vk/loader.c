@@ -10,7 +10,17 @@ NG_VK_COMMANDS(DEFINE_COMMAND)
 
 #define VALIDATION_LAYER "VK_LAYER_KHRONOS_validation"
 
-static const char *const LOADERS[] = {"libvulkan.so.1", "libvulkan.1.dylib", "libMoltenVK.dylib"};
+static const char *const LOADERS[] = {
+#if defined(_WIN32)
+    "vulkan-1.dll",
+#elif defined(__APPLE__)
+    /* dlopen does not search where the SDK and Homebrew install. MoltenVK can be its own loader. */
+    "libvulkan.1.dylib", "/usr/local/lib/libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib",
+    "libMoltenVK.dylib", "/usr/local/lib/libMoltenVK.dylib", "/opt/homebrew/lib/libMoltenVK.dylib",
+#else
+    "libvulkan.so.1",
+#endif
+};
 static const char *const TIER_NAMES[] = {"plain", "half", "matrix", "matrix2"};
 
 static VkDebugUtilsMessengerEXT messenger;
@@ -144,8 +154,10 @@ static VkInstance explain(const char *text, char *reason, size_t size) {
 
 VkInstance ng_vk_create_instance(ng_vk_settings *settings, char *reason, size_t size) {
     if (!read_settings(settings, reason, size)) return VK_NULL_HANDLE;
-    if (!open_loader())
-        return explain("the Vulkan loader (libvulkan) is not installed", reason, size);
+    if (!open_loader()) {
+        (void)snprintf(reason, size, "the Vulkan loader (%s) is not installed", LOADERS[0]);
+        return VK_NULL_HANDLE;
+    }
     load_commands(VK_NULL_HANDLE);
     if (!vkEnumerateInstanceVersion)
         return explain("the Vulkan loader is older than version 1.1", reason, size);

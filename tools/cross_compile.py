@@ -1,0 +1,63 @@
+"""Compiles and links the extension for Windows and macOS, with warnings as errors.
+
+Needs `ziglang`, `vulkan-object`, and micromamba to fetch each platform's Python and NumPy headers.
+The libraries are left in build/cross/.
+"""
+
+import argparse
+import os
+import subprocess
+from pathlib import Path
+
+import recipe
+
+PYTHON = "3.11"
+TARGETS = {  # by conda-forge's names
+    "win-64": "x86_64-windows-gnu",
+    "osx-arm64": "aarch64-macos",
+    "osx-64": "x86_64-macos",
+}
+
+
+def fetch_python(platform: str, prefix: Path) -> None:
+    command = ["micromamba", "create", "--quiet", "--yes", "--no-deps", "--channel", "conda-forge"]
+    command += ["--platform", platform, "--prefix", str(prefix.resolve())]
+    subprocess.run([*command, f"python={PYTHON}", "numpy>=2"], check=True)
+
+
+def cross_compile(platform: str, quick: bool) -> None:
+    target, folder = TARGETS[platform], Path("build/cross", platform)
+    prefix, machine = folder / "python", target.split("-")[0]
+    if not prefix.exists():
+        fetch_python(platform, prefix)
+    python, numpy = (next(prefix.rglob(name)) for name in ("Python.h", "numpyconfig.h"))
+    flags = ["-Werror", f"-isystem{python.parent}", f"-isystem{numpy.parent.parent}"]
+    chosen = recipe.units(machine)
+    if quick:
+        *_, best = recipe.cpu_tiers(machine)
+        chosen = [unit for unit in chosen if unit.tier in ("", best)]
+        flags += ["-Xclang", "-disable-llvm-passes", "-emit-llvm"]
+    zig = recipe.Zig(target, folder / "objects", flags)
+    objects = recipe.compile_all(zig.compile, chosen)
+    if quick:
+        return
+    if platform == "win-64":
+        library = prefix / "libs" / f"python{PYTHON.replace('.', '')}.lib"
+        zig.link(objects, folder / "_core.pyd", str(library))
+    else:
+        zig.link(objects, folder / "_core.so", "-undefined", "dynamic_lookup")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("platforms", nargs="+", choices=TARGETS)
+    parser.add_argument("--quick", action="store_true", help="one tier, and no machine code")
+    args = parser.parse_args()
+    os.chdir(Path(__file__).resolve().parent.parent)
+    recipe.generate_headers()
+    for platform in args.platforms:
+        cross_compile(platform, args.quick)
+
+
+if __name__ == "__main__":
+    main()
