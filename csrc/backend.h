@@ -30,6 +30,7 @@ typedef struct {
     bool half_activations;   /* see node.h */
     bool half_storage;       /* f16, bf16 and i8 operands work at all */
     bool int8_products;      /* see NG_OP_MATMUL */
+    bool strided_filters;    /* see NG_OP_FILTER */
     ng_dtype fastest_matmul; /* the type that precision="auto" trains in */
     bool fast_f16;           /* f16 products beat f32 ones */
 } ng_device;

@@ -25,6 +25,10 @@ static const struct {
     [NG_OP_CLIP] = {"clip", BIT(NG_CLIP_STATE)},
     [NG_OP_ADAMW] = {"adamw", BIT(NG_ADAMW_W) | BIT(NG_ADAMW_M) | BIT(NG_ADAMW_V)},
     [NG_OP_SAMPLE] = {"sample", ~0u},
+    [NG_OP_FILTER] = {"filter", BIT(NG_FILTER_OUT)},
+    [NG_OP_FILTER_GRAD] = {"filter_grad", BIT(NG_FILTER_GRAD_DW) | BIT(NG_FILTER_GRAD_DBIAS)},
+    [NG_OP_POOLING] = {"pooling", BIT(NG_POOLING_CHOSEN) | BIT(NG_POOLING_OUT)},
+    [NG_OP_POOLING_GRAD] = {"pooling_grad", BIT(NG_POOLING_OUT)},
     [NG_OP_CONV] = {"conv", BIT(NG_CONV_OUT)},
     [NG_OP_SURVEY] = {"survey", BIT(NG_SURVEY_OUT)},
     [NG_OP_FROM_IMAGES] = {"from_images", BIT(NG_FROM_OUT)},
@@ -62,6 +66,10 @@ double ng_node_flops(const ng_node *node) {
     case NG_OP_ATTENTION:
         return attention_flops(&node->attention, node->operands[NG_ATTENTION_KEYS].buffer);
     case NG_OP_ATTENTION_GRAD: return 2.5 * attention_flops(&node->attention, false);
+    case NG_OP_FILTER:
+    case NG_OP_FILTER_GRAD:
+        return 2.0 * node->filter.groups * node->filter.inputs * node->filter.outputs *
+               (double)(ng_filter_taps(&node->filter) * ng_filter_places(&node->filter));
     case NG_OP_CONV: return conv_flops(&node->conv);
     default: return 0;
     }

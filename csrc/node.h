@@ -16,6 +16,7 @@
 
 #include "base.h"
 #include "codes.h"
+#include "window.h"
 
 typedef int ng_dtype; /* NG_F32, ... */
 static inline size_t ng_dtype_size(ng_dtype dtype) { return NG_BYTES(dtype); }
@@ -277,6 +278,48 @@ typedef struct {
     int64_t batch, vocab, history_size;
 } ng_sample_params;
 
+/* General convolution, between an image [batch, pixels along the axes, groups inputs] and a grid
+ * [batch, places along the axes, groups outputs] as in window.h. W (float) is [groups, outputs,
+ * inputs, taps along the axes], and pixels outside the image are zeros. x and out are act:
+ *   out (the grid)[o, g, n] = bias?[g, n] (f32) + sum(W[g, n, c, t] x[tap t at o, g, c])
+ * With `transposed`, x is the grid, and out is the image: bias?[g, c] plus the transpose of that
+ * sum. On a device with `strided_filters`, an image or grid that is read lies as its strides say,
+ * of which none is negative. */
+enum { NG_FILTER_X, NG_FILTER_W, NG_FILTER_BIAS, NG_FILTER_OUT };
+/* dW[g, n, c, t] (f32) = sum(grid[o, g, n] image[tap t at o, g, c]), both of one act type, and
+ * dbias?[g, n] (f32) = sum(grid[o, g, n]). */
+enum { NG_FILTER_GRAD_IMAGE, NG_FILTER_GRAD_GRID, NG_FILTER_GRAD_DW, NG_FILTER_GRAD_DBIAS };
+typedef struct {
+    int batch, groups, inputs, outputs;
+    ng_window_axis axes[NG_WINDOW_AXES];
+    int image_strides[NG_WINDOW_AXES + 2], grid_strides[NG_WINDOW_AXES + 2];
+    bool transposed;
+} ng_filter_params;
+
+static inline int64_t ng_filter_taps(const ng_filter_params *p) {
+    return (int64_t)p->axes[0].taps * p->axes[1].taps * p->axes[2].taps;
+}
+static inline int64_t ng_filter_places(const ng_filter_params *p) {
+    return (int64_t)p->batch * p->axes[0].places * p->axes[1].places * p->axes[2].places;
+}
+static inline bool ng_filter_is_depthwise(const ng_filter_params *p) {
+    return p->inputs == 1 && p->outputs == 1;
+}
+
+/* out, a grid, = a function of the pixels of the image x under each window. Both are act, with
+ * `channels` last.
+ *   NG_WINDOW_MAX: the first of the largest, or the last NaN. chosen? (i32, like out) is its
+ *     pixel's number within the image. A window that has no pixels gives -infinity and -1.
+ *   NG_WINDOW_MEAN: the sum over `divisor`, or if that is 0 over the number of taps on the image,
+ *     and with `count_padding` on its padding. There is no dilation.
+ * In NG_OP_POOLING_GRAD, x is the grid's gradient, out is the image's, and `chosen` is read. */
+enum { NG_POOLING_X, NG_POOLING_CHOSEN, NG_POOLING_OUT };
+typedef struct {
+    int function, batch, channels, divisor;
+    ng_window_axis axes[NG_WINDOW_AXES];
+    bool count_padding;
+} ng_pooling_params;
+
 /* A stage of a U-Net: `layers` 3x3 convolutions in a row, each with a bias and then ReLU, and each
  * seeing zeros outside the image:
  *   out[y, x, o] = max(0, bias[o] + sum(w[o, i, r, s] in[y + r - 1, x + s - 1, i]))
@@ -378,6 +421,10 @@ typedef enum {
     NG_OP_CLIP,
     NG_OP_ADAMW,
     NG_OP_SAMPLE,
+    NG_OP_FILTER,
+    NG_OP_FILTER_GRAD,
+    NG_OP_POOLING,
+    NG_OP_POOLING_GRAD,
     NG_OP_CONV,
     NG_OP_SURVEY,
     NG_OP_FROM_IMAGES,
@@ -405,6 +452,8 @@ typedef struct {
         ng_clip_params clip;
         ng_adamw_params adamw;
         ng_sample_params sample;
+        ng_filter_params filter;
+        ng_pooling_params pooling;
         ng_conv_params conv;
         ng_survey_params survey;
         ng_from_images_params from_images;

@@ -31,6 +31,12 @@ static void describe(const ng_node *node, char *text, size_t size) {
     case NG_OP_ATTENTION_GRAD:
         snprintf(text, size, format, at->batch * at->heads, at->length, at->head_size, "", "");
         break;
+    case NG_OP_FILTER:
+    case NG_OP_FILTER_GRAD:
+        snprintf(text, size, format, ng_filter_places(&node->filter), (int64_t)node->filter.outputs,
+                 node->filter.inputs * ng_filter_taps(&node->filter),
+                 node->filter.transposed ? " T" : "", "");
+        break;
     case NG_OP_CONV:
         snprintf(text, size, format, node->conv.height, node->conv.width,
                  (int64_t)ng_conv_inputs(&node->conv, 0), "", "");

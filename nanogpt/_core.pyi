@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -157,6 +157,56 @@ def sample(
     history: Tensor,
     /,
 ) -> None: ...
+
+# csrc/python/windows.c
+_PerAxis: TypeAlias = int | tuple[int, ...] | list[int]
+
+def filter(
+    rank: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: _PerAxis,
+    padding: _PerAxis,
+    dilation: _PerAxis,
+    groups: int,
+    same_padding: bool,
+    /,
+) -> Tensor: ...
+def filter_transposed(
+    rank: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: _PerAxis,
+    padding: _PerAxis,
+    dilation: _PerAxis,
+    groups: int,
+    output_padding: _PerAxis,
+    /,
+) -> Tensor: ...
+def max_pool(
+    rank: int,
+    x: Tensor,
+    taps: _PerAxis,
+    stride: _PerAxis | None,
+    padding: _PerAxis,
+    dilation: _PerAxis,
+    ceil_mode: bool,
+    with_indices: bool,
+    /,
+) -> list[Tensor]: ...
+def mean_pool(
+    rank: int,
+    x: Tensor,
+    taps: _PerAxis,
+    stride: _PerAxis | None,
+    padding: _PerAxis,
+    ceil_mode: bool,
+    count_padding: bool,
+    divisor: int,
+    /,
+) -> Tensor: ...
 
 # csrc/python/conv.c
 def pack_conv(

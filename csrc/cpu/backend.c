@@ -66,6 +66,7 @@ static void describe(void) {
         .host_memory = true,
         .half_storage = true,
         .int8_products = true,
+        .strided_filters = true,
         .fastest_matmul = NG_F32,
     };
     ng_processor_name(cpu.name, sizeof cpu.name);

@@ -155,7 +155,39 @@ ng_tensor *ng_linear_cross_entropy(ng_tensor *x, ng_layer layer, ng_tensor *targ
 ng_tensor *ng_dropout(ng_tensor *x, float rate, ng_tensor *seed, uint32_t stream,
                       ng_tensor *residual);
 
-/* ---- Convolutions (conv.c) ---- */
+/* ---- Convolution and pooling (filter.c, pooling.c) ---- */
+
+/* As PyTorch's arguments, for images [batch?, channels, `rank` axes]. Each list has one number, or
+ * one for each axis. Results have their channels last in memory. */
+typedef struct {
+    int rank;
+    ng_shape stride, padding, dilation;
+} ng_window;
+
+typedef struct {
+    ng_window window;
+    int64_t groups;
+    bool same_padding, transposed;
+    ng_shape output_padding;
+} ng_filter_options;
+
+/* The weight is [outputs, inputs / groups, taps...], or transposed [inputs, outputs / groups,
+ * taps...]. The result has x's type. */
+ng_tensor *ng_filter(ng_tensor *x, ng_tensor *weight, ng_tensor *bias,
+                     const ng_filter_options *options);
+
+typedef struct {
+    ng_window window;
+    ng_shape taps;
+    int function; /* NG_WINDOW_MAX or NG_WINDOW_MEAN */
+    int divisor;  /* see NG_OP_POOLING */
+    bool ceil_mode, count_padding;
+} ng_pooling_options;
+
+/* `chosen`, unless it is NULL, gets the pixels that the maxima come from. */
+ng_tensor *ng_pooling(ng_tensor *x, const ng_pooling_options *options, ng_tensor **chosen);
+
+/* ---- The denoiser's stages of convolutions (conv.c) ---- */
 
 #define NG_CONV_MOST_CHANNELS 1024
 

@@ -31,6 +31,7 @@ int ng_py_add_ops(PyObject *module);
 int ng_py_add_programs(PyObject *module);
 int ng_py_add_devices(PyObject *module);
 int ng_py_add_gpt(PyObject *module);
+int ng_py_add_windows(PyObject *module);
 int ng_py_add_conv(PyObject *module);
 int ng_py_add_images(PyObject *module);
 int ng_py_add_unet(PyObject *module);

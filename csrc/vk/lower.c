@@ -23,6 +23,10 @@ static bool (*const LOWERINGS[NG_OP_COUNT])(ng_vk_lowering *) = {
     [NG_OP_CLIP] = ng_vk_lower_clip,
     [NG_OP_ADAMW] = ng_vk_lower_adamw,
     [NG_OP_SAMPLE] = ng_vk_lower_sample,
+    [NG_OP_FILTER] = ng_vk_lower_filter,
+    [NG_OP_FILTER_GRAD] = ng_vk_lower_filter_grad,
+    [NG_OP_POOLING] = ng_vk_lower_pooling,
+    [NG_OP_POOLING_GRAD] = ng_vk_lower_pooling,
     [NG_OP_CONV] = ng_vk_lower_conv,
 };
 

@@ -83,6 +83,9 @@ bool ng_vk_lower_matmul(ng_vk_lowering *lowering);
 bool ng_vk_lower_matvec(ng_vk_lowering *lowering);
 bool ng_vk_lower_attention(ng_vk_lowering *lowering);
 bool ng_vk_lower_attention_grad(ng_vk_lowering *lowering);
+bool ng_vk_lower_filter(ng_vk_lowering *lowering);
+bool ng_vk_lower_filter_grad(ng_vk_lowering *lowering);
+bool ng_vk_lower_pooling(ng_vk_lowering *lowering);
 bool ng_vk_lower_conv(ng_vk_lowering *lowering);
 
 #endif

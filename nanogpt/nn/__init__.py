@@ -2,5 +2,7 @@
 
 from .activations import *
 from .attending import *
+from .convolution import *
 from .layers import *
 from .losses import *
+from .pooling import *

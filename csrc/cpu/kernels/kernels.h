@@ -37,6 +37,9 @@ kernel TIERED(map), TIERED(reduce), TIERED(matmul), TIERED(matvec), TIERED(norm)
 kernel_scratch TIERED(reduce_scratch), TIERED(matmul_scratch), TIERED(matvec_scratch),
     TIERED(norm_grad_scratch), TIERED(attention_scratch), TIERED(attention_grad_scratch);
 
+kernel TIERED(filter), TIERED(filter_grad), TIERED(pooling);
+kernel_scratch TIERED(filter_scratch), TIERED(filter_grad_scratch);
+
 kernel TIERED(conv);
 kernel_scratch TIERED(conv_scratch);
 size_t TIERED(pack_conv)(const ng_conv_params *params, const ng_conv_layer *layers, void *packed);
