@@ -10,10 +10,10 @@
 #include "platform.h"
 #include "processor.h"
 
-#define PIECE_DIVISOR 4          /* a piece is this fraction of what is left of a share */
-#define LONE_PIECES 64           /* of a loop whose caller is waiting for the pool */
-#define FETCH_BYTES (128 * 1024) /* of upcoming memory, at most */
-#define FETCH_BYTES_PER_SPIN 256
+#define PIECE_DIVISOR 4         /* a piece is this fraction of what is left of a share */
+#define LONE_PIECES 64          /* of a loop whose caller is waiting for the pool */
+#define FETCH_BYTES (64 * 1024) /* of each half of upcoming memory, at most */
+#define FETCHES_PER_SPIN 4
 #define SPINS_PER_YIELD 256
 #define SECONDS_BEFORE_YIELD 2e-4
 #define SECONDS_BEFORE_SLEEP 5e-4
@@ -21,8 +21,7 @@
 typedef struct {
     _Alignas(128) _Atomic uint64_t share; /* end << 32 | first */
     _Alignas(128) ng_worker worker;
-    uint64_t memo_loop;  /* the loop that the worker's memo belongs to */
-    ng_region unfetched; /* of its share of worker.upcoming */
+    uint64_t memo_loop; /* the loop that the worker's memo belongs to */
     ng_thread thread;
 } member;
 
@@ -67,27 +66,32 @@ static int64_t take_piece(member *owner, bool from_front, int64_t *first) {
     return 0;
 }
 
+void ng_worker_expect(ng_worker *worker, ng_region upcoming) {
+    if (upcoming.start == worker->upcoming.start) return;
+    worker->upcoming = upcoming;
+    int64_t half = (upcoming.end - upcoming.start) / 2, share = half / pool.size;
+    for (int i = 0; i < 2; i++)
+        worker->next[i] = half ? upcoming.start + i * half + worker->index * share : NULL;
+    worker->fetched = 0;
+    worker->fetch_limit = NG_MIN(share, FETCH_BYTES);
+}
+
 static void join_loop(member *self, const loop *current) {
     self->memo_loop = current->serial;
     self->worker.memo = -1;
-    ng_region next = current->upcoming;
-    if (next.start == self->worker.upcoming.start) return;
-    self->worker.upcoming = next;
-    int64_t bytes = (next.end - next.start) / atomic_load(&pool.running);
-    const char *start = bytes ? next.start + self->worker.index * bytes : NULL;
-    self->unfetched = (ng_region){start, start ? start + NG_MIN(bytes, FETCH_BYTES) : NULL};
+    ng_worker_expect(&self->worker, current->upcoming);
 }
 
 /* Decoding is bound by memory, which would otherwise rest whenever a thread waits. */
-static void spin(member *self) {
-    if (self->unfetched.start == self->unfetched.end) {
+static void spin(ng_worker *worker) {
+    if (worker->fetched >= worker->fetch_limit) {
         ng_spin_pause();
         return;
     }
-    int64_t bytes = NG_MIN(self->unfetched.end - self->unfetched.start, FETCH_BYTES_PER_SPIN);
-    for (int64_t i = 0; i < bytes; i += CACHE_LINE)
-        __builtin_prefetch(self->unfetched.start + i, 0, 2);
-    self->unfetched.start += bytes;
+    for (int i = 0; i < FETCHES_PER_SPIN; i++, worker->fetched += CACHE_LINE) {
+        __builtin_prefetch(worker->next[0] + worker->fetched, 0, 2);
+        __builtin_prefetch(worker->next[1] + worker->fetched, 0, 2);
+    }
 }
 
 static void drain(member *self, member *owner) {
@@ -128,7 +132,7 @@ static void await_work(member *self) {
     for (;;) {
         for (int i = 0; i < SPINS_PER_YIELD; i++) {
             if (is_wanted(self)) return;
-            spin(self);
+            spin(&self->worker);
         }
         if (has_waited(&deadline, SECONDS_BEFORE_SLEEP)) break;
         ng_thread_yield();
@@ -228,15 +232,10 @@ void ng_worker_leave(ng_caller *caller) {
 
 /* Yielding may give a whole time slice to another process, so it waits until the last piece seems
  * to have lost its core. */
-static void await_pieces(member *self) {
-    double deadline = 0;
-    for (;;) {
-        for (int i = 0; i < SPINS_PER_YIELD; i++) {
-            if (!atomic_load(&pool.unfinished)) return;
-            spin(self);
-        }
-        if (has_waited(&deadline, SECONDS_BEFORE_YIELD)) ng_thread_yield();
-    }
+void ng_worker_wait(ng_worker *worker, ng_wait *wait) {
+    spin(worker);
+    if (++wait->spins % SPINS_PER_YIELD == 0 && has_waited(&wait->deadline, SECONDS_BEFORE_YIELD))
+        ng_thread_yield();
 }
 
 static void share_out(const ng_worker *caller, loop next) {
@@ -257,7 +256,7 @@ static void share_out(const ng_worker *caller, loop next) {
     if (atomic_load(&pool.sleepers)) wake_sleepers();
 
     work(self);
-    await_pieces(self);
+    for (ng_wait wait = {0}; atomic_load(&pool.unfinished);) ng_worker_wait(&self->worker, &wait);
 }
 
 void ng_parallel(ng_worker *caller, ng_task *task, const void *context, int64_t count,

@@ -14,10 +14,14 @@ typedef struct {
 
 /* A thread at work: one of the pool's, or the caller's. */
 typedef struct {
-    int index;          /* below ng_pool_size(), and unique among the threads of one loop */
-    float *workspace;   /* NG_WORKSPACE_FLOATS of its own, on a 64-byte boundary */
-    int64_t memo;       /* -1 as a loop starts; a task notes here what it left in the workspace */
-    ng_region upcoming; /* memory that a coming loop will read in order; idle threads fetch it */
+    int index;        /* below ng_pool_size(), and unique among the threads of one loop */
+    float *workspace; /* NG_WORKSPACE_FLOATS of its own, on a 64-byte boundary */
+    int64_t memo;     /* -1 as a loop starts; a task notes here what it left in the workspace */
+    /* Memory that a coming loop will read in order, as two halves side by side. An idle thread
+     * fetches its share, which starts at `next` in each half. */
+    ng_region upcoming;
+    const char *next[2];
+    int64_t fetched, fetch_limit; /* bytes of each */
 } ng_worker;
 
 /* Does items `begin` to `end` - 1 of a loop. It may not start a loop itself. */
@@ -35,6 +39,16 @@ typedef struct {
 } ng_caller;
 bool ng_worker_enter(ng_caller *caller);
 void ng_worker_leave(ng_caller *caller);
+
+/* Sets a worker's upcoming memory. */
+void ng_worker_expect(ng_worker *worker, ng_region upcoming);
+
+/* One turn of a wait, which starts as zeros, for work that another thread is doing. */
+typedef struct {
+    int64_t spins;
+    double deadline;
+} ng_wait;
+void ng_worker_wait(ng_worker *worker, ng_wait *wait);
 
 /* Runs `task` over `count` items, in pieces that start on multiples of `grain`; one piece stays on
  * the calling thread. Each thread starts on its own even, contiguous share, so that like loops find

@@ -275,6 +275,7 @@ def attentions():
     attention_case(1, 20, 2, 2, 7, None, False)
     attention_case(1, 100, 1, 1, 32, None, False, scale=4)
     cached_case([1] * 7, 2, 2, 6, 3, 3)
+    cached_case([2, 3, 4, 4, 1, 3], 4, 2, 24, 3, 7)
     cached_case([70, 1, 1, 17, 1, 16, 1], 4, 2, 24, 80, 96)
     cached_case([3, 128, 1, 170, 1, 1], 3, 1, 64, 320, 320)
     cached_case([1, 300, 1], 1, 1, 64, 2100, 2100)

@@ -60,8 +60,18 @@ def value_and_gradients(function, arrays):
     return [out.numpy()] + [x.grad.numpy() for x in inputs]
 
 
+def decoded_logits():
+    """Of a model that is wide enough for threads to share its layers, checked against one pass."""
+    shape = {"n_layer": 2, "n_head": 6, "n_kv_head": 2, "n_embd": 192, "vocab_size": 1001}
+    model = ng.GPT(ng.GPTConfig(arch="llama", block_size=32, **shape), device="cpu")
+    result = ng.Generator(model).generate([0], 30, seed=0, inspect=["logits"])
+    logits = np.array([token.logits for token in result.details])
+    np.testing.assert_allclose(logits, model([[0, *result.tokens[:-1]]]).numpy()[0], atol=1e-5)
+    return logits
+
+
 def print_digest_of_large_ops():
-    results = []
+    results = [decoded_logits()]
     for m, n, k in [(2500, 70, 90), (530, 600, 1100), (30, 500, 300), (3, 700, 300)]:
         x, w = normal(m, k), normal(n, k)
         out, dx, dw = value_and_gradients(lambda x, w: x @ w.T, [x, w])
@@ -147,6 +157,12 @@ def test_several_threads_may_call_at_once():
     expected = shared_product()
     with ThreadPoolExecutor(4) as callers:
         assert set(callers.map(lambda _: shared_product(), range(100))) == {expected}
+
+
+def test_several_threads_may_decode_at_once():
+    expected = decoded_logits().tobytes()
+    with ThreadPoolExecutor(3) as callers:
+        assert set(callers.map(lambda _: decoded_logits().tobytes(), range(6))) == {expected}
 
 
 def print_opening_error():

@@ -12,9 +12,16 @@
 #define BUFFER_PADDING 256
 #define NODES_AHEAD 2
 
+/* Successive nodes that run as one relay. */
+typedef struct {
+    ng_relay *relay;
+    size_t count;
+} stretch;
+
 struct ng_plan {
     const ng_node *nodes;
     size_t count, commit;
+    stretch stretches[]; /* the one that starts at each node, if any */
 };
 
 static ng_mutex mutex = NG_MUTEX_INIT; /* guards the setting up of what follows */
@@ -142,7 +149,7 @@ static bool run_node(const ng_node *node, ng_region upcoming) {
     double start = profiling ? ng_seconds() : 0;
     ng_caller caller;
     if (!ng_worker_enter(&caller)) return false;
-    caller.worker.upcoming = upcoming;
+    ng_worker_expect(&caller.worker, upcoming);
     tier->kernels[node->op].run(node, &caller.worker);
     ng_worker_leave(&caller);
     if (profiling) ng_profile_add(node, ng_op_name(node->op), true, ng_seconds() - start);
@@ -160,33 +167,73 @@ static ng_region upcoming_weights(const ng_plan *plan, size_t at) {
         if (plan->nodes[i].op != NG_OP_MATVEC) continue;
         const ng_operand *w = &plan->nodes[i].operands[NG_MATVEC_W];
         const char *start = (const char *)w->buffer + w->offset;
-        return (ng_region){start, start + (plan->nodes[i].matvec.gated ? w->bytes / 2 : w->bytes)};
+        return (ng_region){start, start + w->bytes};
     }
     return (ng_region){0};
 }
 
-static ng_plan *cpu_plan(ng_device *device, const ng_node *nodes, size_t count, size_t commit) {
+static void cpu_free_plan(ng_device *device, ng_plan *plan) {
     (void)device;
-    ng_plan *plan = ng_calloc(1, sizeof *plan);
-    if (plan) *plan = (ng_plan){nodes, count, commit};
-    return plan;
+    for (size_t i = 0; plan && i < plan->count; i++) ng_relay_free(plan->stretches[i].relay);
+    free(plan);
+}
+
+/* Returns how many nodes from `first` on can be legs of a relay. */
+static size_t gather_legs(const ng_plan *plan, size_t first, ng_leg *legs) {
+    size_t at = first;
+    for (; at < plan->count; at++, legs++) {
+        const ng_node *node = &plan->nodes[at];
+        if (!tier->as_leg[node->op] || !tier->as_leg[node->op](node, legs)) break;
+        legs->upcoming = upcoming_weights(plan, at);
+    }
+    return at - first;
+}
+
+static bool plan_relays(ng_plan *plan) {
+    ng_leg *legs = ng_calloc(plan->count + 1, sizeof *legs);
+    bool planned = legs;
+    for (size_t i = 0, count; planned && i < plan->count; i += NG_MAX(count, 1)) {
+        count = gather_legs(plan, i, legs);
+        if (count < 2) continue;
+        plan->stretches[i] = (stretch){ng_relay_new(legs, count), count};
+        planned = plan->stretches[i].relay;
+    }
+    free(legs);
+    return planned;
+}
+
+static ng_plan *cpu_plan(ng_device *device, const ng_node *nodes, size_t count, size_t commit) {
+    ng_plan *plan = ng_calloc(1, sizeof *plan + count * sizeof(stretch));
+    if (!plan) return NULL;
+    *plan = (ng_plan){nodes, count, commit};
+    if (plan_relays(plan)) return plan;
+    cpu_free_plan(device, plan);
+    return NULL;
+}
+
+static bool run_relay(ng_relay *relay) {
+    ng_caller caller;
+    if (!ng_worker_enter(&caller)) return false;
+    ng_relay_run(relay, &caller.worker);
+    ng_worker_leave(&caller);
+    return true;
 }
 
 static bool cpu_run(ng_device *device, ng_plan *plan, int times) {
     (void)device;
     for (int time = 0; time < times; time++) {
-        for (size_t i = 0; i < plan->count; i++) {
+        for (size_t i = 0; i < plan->count;) {
             bool may_stop = time == 0 && i <= plan->commit;
             if (may_stop && ng_interrupted()) return false;
-            if (!run_node(&plan->nodes[i], upcoming_weights(plan, i))) return false;
+            /* The profiler times each node by itself. */
+            stretch next = ng_profiling() ? (stretch){0} : plan->stretches[i];
+            if (next.relay ? !run_relay(next.relay)
+                           : !run_node(&plan->nodes[i], upcoming_weights(plan, i)))
+                return false;
+            i += next.relay ? next.count : 1;
         }
     }
     return true;
-}
-
-static void cpu_free_plan(ng_device *device, ng_plan *plan) {
-    (void)device;
-    free(plan);
 }
 
 const ng_backend ng_cpu_backend = {

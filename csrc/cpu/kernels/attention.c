@@ -1,8 +1,9 @@
-/* NG_OP_ATTENTION. New keys and values go to the cache first, if there is one.
+/* NG_OP_ATTENTION.
  *
- * With many tokens, a task owns one block of one head's queries. Its thread packs that head's keys
- * and values once, and holds the scores of that block only. With few, a task owns one query and
- * reads the cache where it lies. */
+ * With many tokens, new keys and values go to the cache first, if there is one. Then a task owns
+ * one block of one head's queries. Its thread packs that head's keys and values once, and holds the
+ * scores of that block only. With few, a task owns one query and reads the cache where it lies. It
+ * makes its own copy of the new keys, so that it need not wait for the task that stores them. */
 #include "heads.h"
 
 #define FEW_TOKENS 4
@@ -51,6 +52,13 @@ static const float *rotation_at(float *table, const ng_node *node, int64_t posit
     return turns ? table : NULL;
 }
 
+static void store_token(const ng_node *node, int64_t sequence, int64_t kv_head, int64_t position,
+                        const float *key, const float *value) {
+    const int64_t size = node->attention.head_size, at = position % node->attention.capacity * size;
+    row_narrow(cache_of(node, NG_ATTENTION_KEYS, sequence, kv_head), NG_F32, at, key, size);
+    row_narrow(cache_of(node, NG_ATTENTION_VALUES, sequence, kv_head), NG_F32, at, value, size);
+}
+
 /* An item is a token. */
 static void store_tokens(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
     (void)worker;
@@ -61,14 +69,12 @@ static void store_tokens(const void *context, int64_t begin, int64_t end, ng_wor
     for (int64_t token = begin; token < end; token++) {
         int64_t sequence = token / p->length;
         int64_t position = first_position(node, sequence) + token % p->length;
-        int64_t slot = position % p->capacity * size;
         const float *rotation = rotation_at(table, node, position);
         const float *x = advance(operand(node, NG_ATTENTION_QKV), token * token_floats(p));
         for (int64_t head = 0; head < p->kv_heads; head++) {
             prepare_rows(key, NULL, p, x + (p->heads + head) * size, 1, rotation, 1);
-            row_narrow(cache_of(node, NG_ATTENTION_KEYS, sequence, head), NG_F32, slot, key, size);
-            row_narrow(cache_of(node, NG_ATTENTION_VALUES, sequence, head), NG_F32, slot,
-                       x + (p->heads + p->kv_heads + head) * size, size);
+            store_token(node, sequence, head, position, key,
+                        x + (p->heads + p->kv_heads + head) * size);
         }
     }
 }
@@ -127,47 +133,81 @@ static void mix_values(float *out, const float *weights, run values) {
     for (; i < values.size; i += LANES) mix_vectors(1, out, weights, values, i, values.size - i);
 }
 
-/* Attends over `count` positions of a ring, from `slot` on and perhaps around its end. Returns lse.
- */
-static float attend_ring(float *out, const ng_attention_params *p, const float *query,
-                         const float *keys, const float *values, int64_t slot, int64_t count,
-                         float *scores) {
-    const int64_t size = p->head_size, at = slot * size,
-                  before_end = NG_MIN(count, p->capacity - slot);
+/* A query, and the keys and values that it sees among this call's tokens, its own last. */
+typedef struct {
+    _Alignas(CACHE_LINE) float query[NG_MAX_HEAD];
+    float keys[FEW_TOKENS * NG_MAX_HEAD], values[FEW_TOKENS * NG_MAX_HEAD], table[2 * NG_MAX_HEAD];
+    int64_t sequence, head, kv_head, t, position, count;
+    const float *rotation;
+    int64_t rotated; /* the position that `rotation` is for */
+} new_rows;
+
+static void prepare_new_rows(new_rows *q, const ng_node *node, int64_t item) {
+    const ng_attention_params *p = &node->attention;
+    const int64_t size = p->head_size, stride = token_floats(p);
+    q->t = item % p->length;
+    q->head = item / p->length % p->heads;
+    q->sequence = item / p->length / p->heads;
+    q->kv_head = q->head / (p->heads / p->kv_heads);
+    q->position = first_position(node, q->sequence) + q->t;
+    q->count = NG_MIN(q->t, keys_before(p, q->position)) + 1;
+
+    const float *token = advance(operand(node, NG_ATTENTION_QKV), q->t * stride);
+    for (int64_t j = 0, back = q->count - 1; back >= 0; j++, back--) {
+        const float *key = token - back * stride + key_start(p, q->sequence, q->head);
+        if (q->rotated != q->position - back)
+            q->rotation = rotation_at(q->table, node, q->rotated = q->position - back);
+        prepare_rows(q->keys + j * size, NULL, p, key, 1, q->rotation, 1);
+        row_widen(q->values + j * size, key, NG_F32, p->kv_heads * size, size);
+    }
+    prepare_rows(q->query, NULL, p, token + head_start(p, q->sequence, q->head), 1, q->rotation,
+                 score_scale(p));
+}
+
+/* Attends over the ring, perhaps around its end, and then over the new rows. Returns lse. */
+static float attend_ring(float *out, const ng_node *node, const new_rows *q, float *scores) {
+    const ng_attention_params *p = &node->attention;
+    const int64_t size = p->head_size, past = keys_before(p, q->position), count = past + 1;
+    const int64_t slot = (q->position - past) % p->capacity, at = slot * size;
+    const int64_t old = count - q->count, before_end = NG_MIN(old, p->capacity - slot);
+    const float *keys = cache_of(node, NG_ATTENTION_KEYS, q->sequence, q->kv_head);
+    const float *values = cache_of(node, NG_ATTENTION_VALUES, q->sequence, q->kv_head);
     const float *next_head = keys + p->capacity * size + at;
-    score_query(scores, query, (run){keys + at, values + at, before_end, size});
-    score_query(scores + before_end, query, (run){keys, values, count - before_end, size});
+    score_query(scores, q->query, (run){keys + at, values + at, before_end, size});
+    score_query(scores + before_end, q->query, (run){keys, values, old - before_end, size});
+    for (int64_t j = 0; j < q->count; j++)
+        scores[old + j] = row_dot(q->query, q->keys + j * size, size);
     float top = row_max(scores, count), total = row_exp(scores, scores, count, top, 1);
 
     _Alignas(CACHE_LINE) float mixed[NG_MAX_HEAD];
     memset(mixed, 0, padded_head(p) * sizeof(float));
     mix_values(mixed, scores, (run){values + at, next_head, before_end, size});
-    mix_values(mixed, scores + before_end, (run){values, next_head, count - before_end, size});
+    mix_values(mixed, scores + before_end, (run){values, next_head, old - before_end, size});
+    mix_values(mixed, scores + old, (run){q->values, q->values, q->count, size});
     row_scale(out, mixed, size, 1 / total, 0);
     return top + logf(total);
 }
 
-/* An item is a query, numbered as in lse. */
+/* An item is a query, numbered as in lse. The first one to use a new key stores it. */
 static void decode_queries(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
     const ng_node *node = context;
     const ng_attention_params *p = &node->attention;
-    const float *qkv = operand(node, NG_ATTENTION_QKV), *rotation = NULL;
+    const int64_t size = p->head_size;
     float *out = operand(node, NG_ATTENTION_OUT), *lse = operand(node, NG_ATTENTION_LSE);
     float *scores = task_memory(node, worker, task_floats(node));
-    _Alignas(CACHE_LINE) float table[2 * NG_MAX_HEAD], query[NG_MAX_HEAD];
-    for (int64_t item = begin, rotated = -1; item < end; item++) {
-        int64_t t = item % p->length, head = item / p->length % p->heads;
-        int64_t sequence = item / p->length / p->heads, kv_head = head / (p->heads / p->kv_heads);
-        int64_t position = first_position(node, sequence) + t, token = sequence * p->length + t;
-        if (position != rotated) rotation = rotation_at(table, node, position);
-        rotated = position;
-        prepare_rows(query, NULL, p, qkv + token * token_floats(p) + head * p->head_size, 1,
-                     rotation, score_scale(p));
-        int64_t past = keys_before(p, position);
-        float log_total = attend_ring(out + (token * p->heads + head) * p->head_size, p, query,
-                                      cache_of(node, NG_ATTENTION_KEYS, sequence, kv_head),
-                                      cache_of(node, NG_ATTENTION_VALUES, sequence, kv_head),
-                                      (position - past) % p->capacity, past + 1, scores);
+    /* Other cores have just written it, so one wait for all of it saves many. */
+    if (p->batch * p->length == 1)
+        prefetch_rows(operand(node, NG_ATTENTION_QKV), 0, 1, token_floats(p));
+    new_rows q;
+    q.rotated = -1;
+    q.rotation = NULL;
+    for (int64_t item = begin; item < end; item++) {
+        prepare_new_rows(&q, node, item);
+        if (q.head % (p->heads / p->kv_heads) == 0)
+            store_token(node, q.sequence, q.kv_head, q.position, q.keys + (q.count - 1) * size,
+                        q.values + (q.count - 1) * size);
+        int64_t row = (q.sequence * p->length + q.t) * p->heads + q.head;
+        float log_total = attend_ring(out + row * size, node, &q, scores);
         if (lse) lse[item] = log_total;
     }
 }
@@ -313,20 +353,27 @@ static void attend_blocks(const void *context, int64_t begin, int64_t end, ng_wo
     }
 }
 
+/* Several sequences differ in length, so their shares would be uneven. */
+bool TIERED(attention_leg)(const ng_node *node, ng_leg *leg) {
+    const ng_attention_params *p = &node->attention;
+    *leg = (ng_leg){
+        .task = decode_queries, .context = node, .count = p->heads * p->length, .grain = 1};
+    return is_decoding(node) && p->batch == 1;
+}
+
 void TIERED(attention)(const ng_node *node, ng_worker *caller) {
     const ng_attention_params *p = &node->attention;
-    int64_t keys = p->length;
-    if (has_cache(node)) {
-        ng_parallel(caller, store_tokens, node, p->batch * p->length,
-                    ng_grain(4 * token_floats(p)));
-        keys += keys_before(p, first_position(node, 0));
-    }
+    int64_t keys = p->length + (has_cache(node) ? keys_before(p, first_position(node, 0)) : 0);
     int64_t heads = p->batch * p->heads, key_floats = 2 * keys * p->head_size;
-    if (is_decoding(node))
+    if (is_decoding(node)) {
         ng_parallel(caller, decode_queries, node, heads * p->length,
                     streaming_grain(heads * p->length, key_floats * (int64_t)sizeof(float),
                                     ng_grain(key_floats + 1024)));
-    else
-        ng_parallel(caller, attend_blocks, node, heads * ng_ceil_div(p->length, QUERY_BLOCK),
-                    ng_grain(4 * key_floats));
+        return;
+    }
+    if (has_cache(node))
+        ng_parallel(caller, store_tokens, node, p->batch * p->length,
+                    ng_grain(4 * token_floats(p)));
+    ng_parallel(caller, attend_blocks, node, heads * ng_ceil_div(p->length, QUERY_BLOCK),
+                ng_grain(4 * key_floats));
 }

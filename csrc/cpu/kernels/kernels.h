@@ -46,6 +46,9 @@ size_t TIERED(pack_conv)(const ng_conv_params *params, const ng_conv_layer *laye
 kernel TIERED(survey), TIERED(from_images), TIERED(to_image);
 kernel_scratch TIERED(survey_scratch);
 
+bool TIERED(matvec_leg)(const ng_node *node, ng_leg *leg);
+bool TIERED(attention_leg)(const ng_node *node, ng_leg *leg);
+
 /* One row of NG_OP_NORM, which NG_OP_MATVEC starts with too. */
 void TIERED(norm_row)(const ng_norm_params *params, const float *x, const float *gain,
                       const float *shift, float *out);

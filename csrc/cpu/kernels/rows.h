@@ -80,7 +80,7 @@ INLINE void prefetch_rows(const float *x, int64_t ld, int64_t rows, int64_t coun
  * task. Memory needs a microsecond to get up to speed after a jump, so a short share stays whole.
  */
 INLINE int64_t streaming_grain(int64_t items, int64_t bytes, int64_t least) {
-    const int64_t short_share = 512 * 1024, piece = 64 * 1024;
+    const int64_t short_share = 1024 * 1024, piece = 64 * 1024;
     int64_t share = ng_ceil_div(items, ng_pool_size());
     return NG_MAX(share * bytes <= short_share ? share : piece / bytes, least);
 }

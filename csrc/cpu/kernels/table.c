@@ -33,4 +33,5 @@ const ng_cpu_tier TIERED(tier) = {
         [NG_OP_CONV] = {TIERED(conv), TIERED(conv_scratch)},
     },
     TIERED(pack_conv),
+    {[NG_OP_MATVEC] = TIERED(matvec_leg), [NG_OP_ATTENTION] = TIERED(attention_leg)},
 };
