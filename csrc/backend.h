@@ -19,6 +19,7 @@ typedef struct {
     char id[16];        /* "cpu", "vulkan:0" */
     char name[256];     /* as its maker calls it */
     char features[256]; /* words with spaces between, the kernel tier first */
+    char details[768];  /* for bug reports: lines of "name: value", one of them "tiers" */
     ng_device_kind kind;
     size_t memory;
     /* The rest holds once the device is open. */

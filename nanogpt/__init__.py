@@ -55,3 +55,5 @@ from .training import Schedule as Schedule
 from .training import Trainer as Trainer
 from .training import finetune as finetune
 from .training import train as train
+
+__version__ = "0.1.0"

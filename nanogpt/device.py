@@ -29,19 +29,20 @@ class Device:
     features: tuple[str, ...]
 
 
-def _found() -> Iterator[Device]:
+def found_devices() -> Iterator[Device]:
+    """Vulkan is not touched until the second one is asked for."""
     rows = itertools.takewhile(bool, map(_core.describe_device, itertools.count()))
     return (Device(*row[:4], tuple(row[4].split())) for row in rows if row)
 
 
 def devices() -> list[Device]:
     """The CPU, followed by every Vulkan device."""
-    return list(_found())
+    return list(found_devices())
 
 
 def describe(device_id: str) -> Device:
     """Asking about the CPU does not touch Vulkan."""
-    return next(device for device in _found() if device.id == device_id)
+    return next(device for device in found_devices() if device.id == device_id)
 
 
 def synchronize(device: str | None = None) -> None:

@@ -56,6 +56,8 @@ static void choose_tier(void) {
         length += snprintf(tier_names + length, sizeof tier_names - length, "%s%s", i ? ", " : "",
                            tiers[i]->name);
     }
+    snprintf(cpu.details, sizeof cpu.details, "tiers: %s\nprocessors: %d", tier_names,
+             ng_usable_processors());
     snprintf(cpu.features, sizeof cpu.features, "%s", (tier ? tier : tiers[count - 1])->name);
 }
 

@@ -18,6 +18,14 @@ NG_FUNCTION(describe_device) {
                       : Py_NewRef(Py_None));
 }
 
+NG_FUNCTION(device_details) {
+    int index;
+    const ng_device *d;
+    NG_PARSE("i", &index);
+    NG_RETURN_AFTER(d = index < 0 ? NULL : ng_device_at(index),
+                    PyBytes_FromString(d ? d->details : ""));
+}
+
 NG_FUNCTION(open_device) {
     const ng_device *d;
     NG_PARSE("O&", ng_py_device, &d);
@@ -68,10 +76,9 @@ NG_FUNCTION(take_profile) {
 }
 
 static PyMethodDef functions[] = {
-    NG_ENTRY(describe_device), NG_ENTRY(open_device),
-    NG_ENTRY(largest_operand), NG_ENTRY(gpu_absence),
-    NG_ENTRY(synchronize),     NG_ENTRY(set_profiling),
-    NG_ENTRY(take_profile),    {0},
+    NG_ENTRY(describe_device), NG_ENTRY(device_details), NG_ENTRY(open_device),
+    NG_ENTRY(largest_operand), NG_ENTRY(gpu_absence),    NG_ENTRY(synchronize),
+    NG_ENTRY(set_profiling),   NG_ENTRY(take_profile),   {0},
 };
 
 int ng_py_add_devices(PyObject *module) {

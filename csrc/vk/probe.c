@@ -203,7 +203,32 @@ static size_t usable_memory(const VkPhysicalDeviceMemoryProperties *memory, ng_d
     return kind == NG_DISCRETE ? largest_local : total;
 }
 
+static void write_details(ng_vk_device *device) {
+    const ng_vk_caps *caps = &device->caps;
+    const ng_vk_physical *physical = &device->physical;
+    const VkPhysicalDeviceProperties *p = &physical->properties;
+    const ng_vk_matrix_shape f16 = caps->matrix[NG_F16], bf16 = caps->matrix[NG_BF16];
+    char tiers[64];
+    for (int tier = 0, length = 0; tier <= (int)caps->tier; tier++)
+        length += snprintf(tiers + length, sizeof tiers - length, "%s%s", tier ? ", " : "",
+                           ng_vk_tier_name(tier));
+    (void)snprintf(device->base.details, sizeof device->base.details,
+                   "tiers: %s\n"
+                   "driver: %.80s %.120s (0x%08x)\n"
+                   "hardware: vendor 0x%04x, device 0x%04x, Vulkan %u.%u.%u\n"
+                   "workgroups: %u invocations, %u shared bytes, subgroups of %u, grid %ux%ux%u\n"
+                   "buffers: %zu bytes a binding\n"
+                   "matrices: fp16 %ux%ux%u, bf16 %ux%ux%u",
+                   tiers, physical->driver.driverName, physical->driver.driverInfo,
+                   p->driverVersion, p->vendorID, p->deviceID, p->apiVersion >> 22,
+                   p->apiVersion >> 12 & 0x3FF, p->apiVersion & 0xFFF, caps->max_invocations,
+                   caps->shared_bytes, caps->subgroup_size, caps->max_groups[0],
+                   caps->max_groups[1], caps->max_groups[2], caps->max_operand, f16.m, f16.n, f16.k,
+                   bf16.m, bf16.n, bf16.k);
+}
+
 void ng_vk_describe(ng_vk_device *device) {
+    write_details(device);
     ng_device *base = &device->base;
     const ng_vk_caps *caps = &device->caps;
     bool f16 = caps->matrix[NG_F16].m, bf16 = caps->matrix[NG_BF16].m;

@@ -13,15 +13,26 @@ MIB = 2**20
 
 
 def add_commands(commands: Commands) -> None:
-    add_command(commands, "devices", list_devices)
+    parser = add_command(commands, "devices", list_devices)
+    parser.add_argument(
+        "--check", nargs="*", metavar="DEVICE", help="test these, or all, and print a report"
+    )
+    parser.add_argument(
+        "--timeout", type=float, default=60, help="seconds before a test counts as hung (60)"
+    )
     add_model_argument(add_command(commands, "info", info))
     parser = add_command(commands, "export", export)
     add_model_argument(parser)
     parser.add_argument("folder")
 
 
-def list_devices(_: argparse.Namespace) -> None:
-    """List the devices, with the default one starred."""
+def list_devices(args: argparse.Namespace) -> None:
+    """List the devices, with the default one starred, or test them."""
+    if args.check is not None:
+        from ..checkup.report import check_devices
+
+        check_devices(args.check, args.timeout, lambda line: print(printable(line), flush=True))
+        return
     default = open_device(None).id
     for d in devices():
         mark = "*" if d.id == default else " "

@@ -1,0 +1,1 @@
+"""Known-answer tests of this machine's devices, for `nanogpt devices --check`."""
