@@ -7,6 +7,13 @@ from collections.abc import Callable
 _running: dict[threading.Thread, Callable[[], object]] = {}
 
 
+class Condition(threading.Condition):
+    """On Windows Ctrl-C cannot end a wait, so this one ends now and then. Wait in a loop."""
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return super().wait(0.2 if timeout is None else min(timeout, 0.2))
+
+
 def start_thread(work: Callable[[], object], cancel: Callable[[], object]) -> threading.Thread:
     def main() -> None:
         try:

@@ -1,6 +1,7 @@
 """The command line. Results go to standard output, and progress and errors to standard error."""
 
 import argparse
+import io
 import os
 import sys
 import traceback
@@ -25,7 +26,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _speak_utf8() -> None:
+    """Windows gives pipes and files a code page, which lacks most characters."""
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8":
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    if sys.platform == "win32":
+        _speak_utf8()
     args, status = _parser().parse_args(arguments), 1
     try:
         status = _run(args)

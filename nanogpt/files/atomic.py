@@ -5,7 +5,6 @@ import errno
 import glob
 import os
 import stat
-import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,13 +18,20 @@ def check_writable(path: Path) -> None:
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
     try:
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+        # On Windows, tempfile would try name after name in a folder that denies access.
+        trial = _temporary_beside(path.resolve())
+        trial.touch(exist_ok=False)
+        trial.unlink(missing_ok=True)
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
 
 
 def _temporary_prefix(target: Path) -> str:
     return f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}."
+
+
+def _temporary_beside(target: Path) -> Path:
+    return target.with_name(f"{_temporary_prefix(target)}{os.urandom(6).hex()}.tmp")
 
 
 def remove_leftovers(path: Path) -> None:
@@ -47,7 +53,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
         return
     target = target.resolve()
-    temporary = target.with_name(f"{_temporary_prefix(target)}{os.urandom(6).hex()}.tmp")
+    temporary = _temporary_beside(target)
     try:
         with temporary.open("xb") as file:
             if target.exists():

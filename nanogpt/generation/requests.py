@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any, Generic, TypeVar
 
 from ..autograd import no_grad
-from ..background import start_thread
+from ..background import Condition, start_thread
 from ..errors import QueueFullError
 from .results import Token
 
@@ -22,7 +22,7 @@ class Queue:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.lock = threading.RLock()  # Ctrl-C cannot leave this held, unlike `with changed`
-        self.changed = threading.Condition(self.lock)
+        self.changed = Condition(self.lock)
         self.requests: list[Request[Any]] = []
         self.running: Request[Any] | None = None
 

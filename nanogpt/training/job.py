@@ -2,7 +2,7 @@
 
 import threading
 
-from ..background import start_thread
+from ..background import Condition, start_thread
 from ..history import History
 from .run import Run
 
@@ -11,7 +11,7 @@ class Job:
     """From `Trainer.start`. While it is paused, the model is yours to sample from or to save."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._changed = run, threading.Condition()
+        self._run, self._changed = run, Condition()
         self._state = "running"
         self._error: BaseException | None = None
         self._thread = start_thread(self._work, self.cancel)
