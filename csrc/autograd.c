@@ -27,7 +27,7 @@ ng_tensor *ng_derive(ng_tensor *result, ng_origin origin) {
     if (ng_failed()) return NULL;
     bool tracked = false;
     for (int i = 0; i < NG_ORIGIN_INPUTS; i++) tracked |= ng_tracks(origin.inputs[i]);
-    if (!tracked || !ng_is_float(result->dtype)) return result;
+    if (!tracked || !ng_is_inexact(result->dtype)) return result;
 
     /* Saved tensors are detached, or a saved result would keep itself alive. */
     for (int i = 0; i < NG_ORIGIN_SAVED; i++) origin.saved[i] = ng_detach(origin.saved[i]);

@@ -17,7 +17,10 @@ struct ng_origin {
     /* Tensors whose values `backward` reads. Changing one before then is an error. */
     ng_tensor *saved[NG_ORIGIN_SAVED];
     unsigned versions[NG_ORIGIN_SAVED];
-    ng_node node; /* the forward op's parameters */
+    union {
+        ng_node node;       /* the forward op's parameters */
+        ng_value values[3]; /* or those of its arguments that are numbers */
+    };
     int64_t numbers[NG_MAX_DIMS];
 };
 

@@ -42,6 +42,20 @@ bool ng_node_writes(const ng_node *node, int operand) {
     return ops[node->op].outputs & BIT(operand);
 }
 
+int ng_map_arity(int function) {
+    switch (function) {
+    case NG_MAP_CONSTANT: return 0;
+    case NG_MAP_SELECT: return 3;
+    case NG_MAP_COMPLEX:
+    case NG_MAP_COPYSIGN:
+    case NG_MAP_NEXTAFTER:
+    case NG_MAP_HYPOT:
+    case NG_MAP_ATAN2: return 2;
+    case NG_MAP_ABS: return 1;
+    default: return function >= NG_MAP_ADD && function <= NG_MAP_SHIFT_RIGHT ? 2 : 1;
+    }
+}
+
 /* With a cache the position is on the device, so the window is taken to be half full. */
 static double attention_flops(const ng_attention_params *p, bool cached) {
     double keys = (double)(cached ? NG_MAX(p->length, p->window) + 1 : p->length + 1) / 2;

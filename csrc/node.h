@@ -31,18 +31,40 @@ typedef struct {
     bool written;
 } ng_operand;
 
-/* out = function(a?, b?, c?), element by element. An absent input is its `constant`. Operands are
- * float or i32, in any mix; a float becomes i32 by truncation. Element (i0, i1, ...) of operand j
- * is at start[j] + sum(i strides[j]), counted in elements from the operand's offset; input strides
- * may be zero or negative. Axes are already merged where possible. `out` may be exactly an input.
- */
-enum { NG_MAP_A, NG_MAP_B, NG_MAP_C, NG_MAP_OUT };
+/* One step of an NG_OP_MAP. It has arguments of `type` (f32, i32, i64 or c64) in the registers a, b
+ * and c. A cast goes between the first three, or rounds an f32 to f16 or bf16; from a float it
+ * truncates and saturates, and NaN gives 0. */
 typedef struct {
-    int function, activation;
+    unsigned function : 8, type : 4, a : 6, b : 6, c : 6;
+} ng_map_step;
+
+/* out = register `result` after the steps, element by element. The first NG_MAP_INPUTS registers
+ * hold the inputs, and each step fills the next. A register has its operand's ng_register_type; u8
+ * and bool store its low byte. With no steps, equal types are copied bit for bit.
+ *
+ * Element (i0, i1, ...) of operand j is at start[j] + sum(i strides[j]), counted in elements from
+ * the operand's offset; input strides may be zero or negative. `out` may be exactly an input. */
+enum { NG_MAP_OUT = NG_MAP_INPUTS };
+#define NG_MAP_CONSTANTS 16
+typedef struct {
     int ndim; /* at least 1 */
-    int64_t shape[NG_MAP_DIMS], strides[4][NG_MAP_DIMS], start[4];
-    float constant[3];
+    int input_count, step_count, constant_count, result;
+    int32_t shape[NG_MAP_DIMS];
+    int32_t strides[NG_MAP_INPUTS + 1][NG_MAP_DIMS], start[NG_MAP_INPUTS + 1];
+    uint32_t constants[NG_MAP_CONSTANTS];
+    ng_map_step steps[NG_MAP_STEPS];
 } ng_map_params;
+
+static inline ng_dtype ng_register_type(ng_dtype dtype) {
+    if (dtype == NG_F16 || dtype == NG_BF16) return NG_F32;
+    return ng_dtype_size(dtype) == 1 ? NG_I32 : dtype;
+}
+/* How many of a step's arguments are registers. */
+int ng_map_arity(int function);
+/* At most NG_MAP_WORDS. */
+static inline int ng_map_words(const ng_map_params *p) {
+    return (p->input_count + 1) * (p->ndim + 1) + p->ndim + p->constant_count;
+}
 
 /* out[outer, inner] (f32) = scale * function over n of x[outer, n, inner] (act). */
 enum { NG_REDUCE_X, NG_REDUCE_OUT };

@@ -1,8 +1,6 @@
 /* The arithmetic of Open Image Denoise's pixel pipeline, in what C and GLSL have in common.
  *
- * Whoever includes this defines `real` (a float, or a vector of them), FORMULA (what goes before a
- * function), and for reals: constant(number), choose(condition, yes, no), is_nan, is_finite, and
- * real_min, real_max, real_sqrt, real_log and real_exp. */
+ * It is written in the vocabulary that elementary.h describes. */
 #ifndef NG_PIXELS_H
 #define NG_PIXELS_H
 

@@ -61,7 +61,8 @@ static bool bind(step *s, int i, const ng_tensor *t, ng_device *device) {
                        "%s needs a %s tensor of shape %s that spans %zu bytes, and %s allows %zu",
                        op, ng_dtype_name(t->dtype), ng_shape_text(t->shape).text, bytes, device->id,
                        NG_MIN(device->max_operand, (size_t)(INT32_MAX * size)));
-    if (s->node.op == NG_OP_MAP && i != SCRATCH) s->node.map.start[i] = t->offset - begin;
+    if (s->node.op == NG_OP_MAP && i != SCRATCH)
+        s->node.map.start[i] = (int32_t)(t->offset - begin);
     *slot(&s->node, i) =
         (ng_operand){(ng_buffer *)t->storage, (size_t)(begin * size), bytes, t->dtype, written};
     s->storage[i] = t->storage;

@@ -29,6 +29,13 @@ bool ng_storage_allocate(ng_storage *storage) {
     return storage->buffer;
 }
 
+bool ng_may_overlap(const ng_storage *a, const ng_storage *b) {
+    if (a == b) return true;
+    if (!(a->owner || b->owner) || !a->buffer || !b->buffer) return false;
+    uintptr_t first = (uintptr_t)a->buffer, second = (uintptr_t)b->buffer;
+    return first < second + b->bytes && second < first + a->bytes;
+}
+
 bool ng_storage_has_values(const ng_storage *storage) {
     if (storage->buffer) return true;
     return ng_fail(NG_STATE_ERROR, storage->recording

@@ -28,6 +28,7 @@ typedef struct {
     atomic_uint version; /* goes up with each write */
     /* Views that the bindings have given out, through which it may be written unseen. */
     unsigned views_given, views_returned;
+    unsigned handles; /* of its tensors */
     ng_device *device;
     size_t bytes;
     /* Storage made while recording has no buffer: it is `value` number so-and-so of `recording`,
@@ -57,6 +58,21 @@ typedef struct ng_tensor {
     struct ng_tensor *next_unreferenced;
 } ng_tensor;
 
+/* A tensor, or a number if `tensor` is NULL. A number takes the precision of the tensors beside it:
+ * its `kind` is f32, c64, or for `integer` i64 or bool. */
+typedef struct {
+    ng_tensor *tensor;
+    ng_dtype kind;
+    float number, imaginary;
+    int64_t integer;
+} ng_value;
+#define NG_TENSOR(t) ((ng_value){.tensor = (t)})
+#define NG_NUMBER(x) ((ng_value){.number = (x)})
+#define NG_INTEGER(x) ((ng_value){.kind = NG_I64, .integer = (x)})
+static inline float ng_real_of(ng_value x) {
+    return x.kind == NG_I64 || x.kind == NG_BOOL ? (float)x.integer : x.number;
+}
+
 /* Ownership. All of these accept NULL. */
 ng_tensor *ng_retain(ng_tensor *t);
 void ng_release(ng_tensor *t);
@@ -70,6 +86,8 @@ ng_tensor *ng_scope_return(size_t scope, ng_tensor *result);
 ng_storage *ng_storage_retain(ng_storage *storage);
 void ng_storage_release(ng_storage *storage);
 bool ng_storage_allocate(ng_storage *storage);
+/* NumPy can lend the same memory to two storages. */
+bool ng_may_overlap(const ng_storage *a, const ng_storage *b);
 /* Fails unless the storage holds values now. */
 bool ng_storage_has_values(const ng_storage *storage);
 

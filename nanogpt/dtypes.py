@@ -26,10 +26,13 @@ BY_NAME: dict[str, DType] = {
     "complex64": complex64,
     "int8": np.dtype(np.int8),
 }
+INEXACT = frozenset(("float32", "float16", "bfloat16", "complex64"))
+_NAMES: dict[object, str] = {key: name for name, dtype in BY_NAME.items() for key in (name, dtype)}
+_NAMES |= {float: "float32", complex: "complex64"}
 
 
 def dtype_name(dtype: DTypeLike) -> str:
-    name = dtype if isinstance(dtype, str) and dtype in BY_NAME else np.dtype(dtype).name
+    name = _NAMES.get(dtype) or np.dtype(dtype).name
     if name not in BY_NAME:
         raise TypeError(f"dtype must be one of {', '.join(list(BY_NAME)[:-1])}, not {name}")
     return name

@@ -36,4 +36,6 @@ def ids_on(device: str, ids: ArrayLike | Tensor, vocab_size: int, targets: bool 
         checked_ids(ids, vocab_size, targets)
 
     tracing.with_values(ids, check)
-    return ids.to(device)
+    return (
+        ids.to(device).astype("int32") if ids._dtype_name in ("int64", "uint8") else ids.to(device)
+    )

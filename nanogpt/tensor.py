@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import math
 import numbers
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import EllipsisType
-from typing import Any, SupportsIndex
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -17,43 +14,23 @@ from . import _core, autograd, tracing
 from .dtypes import BY_NAME, DType, dtype_name
 from .errors import Error
 
-Index = SupportsIndex | slice | EllipsisType | None
+Operand = Union["Tensor", ArrayLike]
+_Number = numbers.Number | np.bool_
 _DLPACK_CPU, _DLPACK_VULKAN = 1, 7
-_REFLECTED = {  # NumPy's functions for `array + tensor` and its like
-    "add": "__radd__",
-    "subtract": "__rsub__",
-    "multiply": "__rmul__",
-    "divide": "__rtruediv__",
-    "matmul": "__rmatmul__",
+_OPERATORS = {  # NumPy's functions behind `array + tensor` and its like, and ours
+    **{
+        name: name
+        for name in ("add", "subtract", "multiply", "divide", "floor_divide", "remainder")
+    },
+    **{
+        name: name
+        for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+    },
+    **{name: name for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
+    "left_shift": "bitwise_left_shift",
+    "right_shift": "bitwise_right_shift",
+    "power": "pow",
 }
-
-
-def _arithmetic(function: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
-    def method(self: Tensor, other: Any) -> Tensor:
-        a, b = operands(self, other)
-        return _core.map(function, b, a) if reflected else _core.map(function, a, b)
-
-    return method
-
-
-def _in_place(function: str) -> Callable[[Tensor, Any], Tensor]:
-    def method(self: Tensor, other: Any) -> Tensor:
-        result = _core.map(function, self, _operand(other, self))
-        if result.requires_grad and not (self.requires_grad and self._is_leaf):
-            return result  # a new tensor, as assignment has no gradient
-        _core.assign(self, result)
-        return self
-
-    return method
-
-
-def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Tensor, Any], Any]:
-    def method(self: Tensor, other: Any) -> Any:
-        if not isinstance(other, Tensor | np.ndarray | numbers.Real | list | tuple):
-            return NotImplemented
-        return compare(self.numpy(), _for_numpy(other))
-
-    return method
 
 
 class Tensor(_core.TensorBase):
@@ -69,18 +46,6 @@ class Tensor(_core.TensorBase):
         return BY_NAME[self._dtype_name]
 
     @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * (2 if self._is_bfloat16 else np.dtype(self.dtype).itemsize)
-
-    @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
         return _core.permute(self, range(self.ndim)[::-1])
@@ -92,7 +57,11 @@ class Tensor(_core.TensorBase):
     def astype(self, dtype: DTypeLike) -> Tensor:
         """This tensor if it has that type already, and else a converted copy."""
         name = dtype_name(dtype)
-        return self if name == self._dtype_name else _core.copy(self, name)
+        if name == self._dtype_name:
+            return self
+        if self._dtype_name == "complex64" and name != "bool":
+            raise TypeError(f"{name} would lose the imaginary parts; use ng.real() or ng.abs()")
+        return _core.copy(self, name)
 
     def copy(self) -> Tensor:
         return _core.copy(self, self._dtype_name)
@@ -121,6 +90,9 @@ class Tensor(_core.TensorBase):
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not a single number")
         return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
 
     def detach(self) -> Tensor:
         """A view that gradients do not pass through."""
@@ -167,9 +139,11 @@ class Tensor(_core.TensorBase):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """`array * tensor` is a tensor, with its gradient. Other functions get the values."""
-        reflected = method == "__call__" and not options and _REFLECTED.get(ufunc.__name__)
-        if reflected and not isinstance(inputs[0], Tensor):
-            return getattr(self, reflected)(inputs[0])
+        if method == "__call__" and not options and not isinstance(inputs[0], Tensor):
+            if ufunc.__name__ in _OPERATORS:
+                return _core.map(_OPERATORS[ufunc.__name__], *inputs)
+            if ufunc is np.matmul:
+                return self.__rmatmul__(inputs[0])
         if any(isinstance(x, Tensor) for x in (*options.get("out", ()), options.get("where"))):
             return NotImplemented
         return getattr(ufunc, method)(*map(_for_numpy, inputs), **options)
@@ -188,32 +162,22 @@ class Tensor(_core.TensorBase):
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.numpy().copy(), self._dtype_name, self.device, self.requires_grad)
 
-    def __getitem__(self, key: Index | tuple[Index, ...]) -> Tensor:
-        """A view, by integers, slices, `...` and None."""
-        view, axis = self, 0
-        shape: list[int] = []
-        for index in _expand_ellipsis(key if isinstance(key, tuple) else (key,), self.shape):
-            if index is None:
-                shape.append(1)
-                continue
-            if isinstance(index, slice):
-                chosen = range(self.shape[axis])[index]
-                shape.append(len(chosen))
-            else:
-                chosen = _single(index, axis, self.shape)
-            view = _core.slice(view, axis, chosen.start, len(chosen), chosen.step)
-            axis += 1
-        return _core.reshape(view, shape)
+    def _get_item(self, key: Any) -> Tensor:
+        raise TypeError("indices are integers, slices, ... or None")
 
-    def __setitem__(self, key: Index | tuple[Index, ...], value: ArrayLike | Tensor) -> None:
+    def _set_item(self, key: Any, value: Operand) -> None:
         if not isinstance(value, Tensor):
             value = asarray(value, dtype=self.dtype, device=self.device)
-        _core.assign(self[key], _beside(value, self))
+        _core.assign(self[key], value.to(self.device))
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a tensor of shape () has no length")
-        return self.shape[0]
+    @staticmethod
+    def _operands(in_place: bool, *values: Any) -> tuple[Any, ...]:
+        """For the bindings: the arguments of an elementwise function, on one device."""
+        known = all(isinstance(x, Tensor | np.ndarray | _Number | list | tuple) for x in values)
+        if not known or not any(isinstance(x, Tensor) for x in values):
+            return NotImplemented  # type: ignore[no-any-return]
+        device = values[0].device if in_place else common_device(values)
+        return tuple(_operand(x, device) for x in values)
 
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
@@ -237,63 +201,22 @@ class Tensor(_core.TensorBase):
         grad = ", requires_grad=True" if self.requires_grad else ""
         return f"Tensor({values}, dtype={self.dtype}, device={self.device!r}{grad})"
 
-    def __neg__(self) -> Tensor:
-        return _core.map("multiply", self, -1)
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
-    def __pow__(self, exponent: float) -> Tensor:
-        if exponent == 2:
-            return self * self
-        if exponent == 0.5:
-            return _core.map("sqrt", self)
-        raise ValueError(f"the exponent must be 2 or 0.5, not {exponent!r}; use ng.exp and ng.log")
+    def __index__(self) -> int:
+        if self.ndim or self._dtype_name not in ("int32", "int64", "uint8"):
+            raise TypeError(f"a {self.dtype} tensor of shape {self.shape} is not an integer")
+        return int(self.item())
 
-    def __matmul__(self, other: ArrayLike | Tensor) -> Tensor:
-        here = _towards(self, other)
-        return _core.matmul(here, _beside(other, here))
+    def __matmul__(self, other: Operand) -> Tensor:
+        return _core.matmul(*on_one_device(self, other))
 
     def __rmatmul__(self, other: ArrayLike) -> Tensor:
-        return _core.matmul(_beside(other, self), self)
-
-    __add__ = _arithmetic("add")
-    __sub__ = _arithmetic("subtract")
-    __mul__ = _arithmetic("multiply")
-    __truediv__ = _arithmetic("divide")
-    __radd__ = _arithmetic("add", reflected=True)
-    __rsub__ = _arithmetic("subtract", reflected=True)
-    __rmul__ = _arithmetic("multiply", reflected=True)
-    __rtruediv__ = _arithmetic("divide", reflected=True)
-    __iadd__ = _in_place("add")
-    __isub__ = _in_place("subtract")
-    __imul__ = _in_place("multiply")
-    __itruediv__ = _in_place("divide")
-    __eq__ = _comparison(operator.eq)
-    __ne__ = _comparison(operator.ne)
-    __lt__ = _comparison(operator.lt)
-    __le__ = _comparison(operator.le)
-    __gt__ = _comparison(operator.gt)
-    __ge__ = _comparison(operator.ge)
-    __hash__ = _core.TensorBase.__hash__
+        return _core.matmul(*on_one_device(other, self))
 
 
 _core.set_tensor_type(Tensor)
-
-
-def _expand_ellipsis(key: tuple[Index, ...], shape: Sequence[int]) -> list[Any]:
-    used = sum(index is not None and index is not ... for index in key)
-    gaps = [i for i, index in enumerate(key) if index is ...] or [len(key)]
-    if used > len(shape) or len(gaps) > 1:
-        raise IndexError(f"the index {key} does not fit shape {shape}")
-    return [*key[: gaps[0]], *[slice(None)] * (len(shape) - used), *key[gaps[0] + 1 :]]
-
-
-def _single(index: Any, axis: int, shape: Sequence[int]) -> range:
-    if isinstance(index, bool) or not isinstance(index, numbers.Integral):
-        raise TypeError(f"indices are integers, slices, ... or None, not {type(index).__name__}")
-    position = operator.index(index)
-    if not -shape[axis] <= position < shape[axis]:
-        raise IndexError(f"index {position} is outside axis {axis} of shape {shape}")
-    position %= shape[axis]
-    return range(position, position + 1)
 
 
 def _restore(array: NDArray[Any], dtype: str, device: str, requires_grad: bool) -> Tensor:
@@ -303,19 +226,26 @@ def _restore(array: NDArray[Any], dtype: str, device: str, requires_grad: bool) 
 def _host_array(data: Any, dtype: str | None) -> NDArray[Any]:
     """`data` in a type that tensors have; a copy only if it must be."""
     array = np.asarray(data)
-    if dtype is None and array.dtype.name in ("uint8", "bool", "complex64"):
-        return np.require(array, None, "A")
-    if array.dtype.kind not in "fiubc":
+    kind = array.dtype.kind
+    if kind not in "fiubc":
         raise TypeError(f"a tensor cannot hold {array.dtype}")
-    if dtype is None and array.dtype.kind == "f":
-        if array.dtype.itemsize > 4 and hasattr(data, "dtype"):
-            raise TypeError(f"tensors have no {array.dtype}; pass dtype=ng.float32 to convert")
-        dtype = "float16" if array.dtype.itemsize == 2 else "float32"
-    if dtype in (None, "int32") and not np.can_cast(array.dtype, np.int32) and array.size:
-        for extreme in array.min(), array.max():
-            if not -(2**31) <= extreme.item() < 2**31:
-                raise ValueError(f"{extreme} does not fit int32")
-    return np.require(array, "float32" if dtype == "bfloat16" else dtype or "int32", "A")
+    if dtype is None and array.dtype.name in BY_NAME and array.dtype != np.int8:
+        dtype = array.dtype.name
+    elif dtype is None and kind in "iu":
+        dtype = "int32" if np.can_cast(array.dtype, np.int32) else "int64"
+    elif dtype is None:
+        dtype = "float32" if kind == "f" else "complex64"
+        if hasattr(data, "dtype") and not isinstance(data, float | complex):
+            raise TypeError(f"tensors have no {array.dtype}; pass dtype=ng.{dtype} to convert")
+    if kind == "c" and dtype not in ("complex64", "bool"):
+        raise TypeError(f"{dtype} would lose the imaginary parts")
+    stored = np.dtype("float32" if dtype == "bfloat16" else dtype)
+    if stored.kind in "iu" and not np.can_cast(array.dtype, stored) and array.size:
+        for extreme in array.min().item(), array.max().item():
+            if not np.iinfo(stored).min - 1 < extreme < np.iinfo(stored).max + 1:
+                raise ValueError(f"{extreme} does not fit {stored}")
+    whole_steps = all(stride % stored.itemsize == 0 for stride in array.strides)
+    return np.require(array, stored, ["A"] if whole_steps else ["A", "C"])
 
 
 def asarray(
@@ -323,27 +253,36 @@ def asarray(
     *,
     dtype: DTypeLike | None = None,
     device: str | None = None,
+    copy: bool | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor with these values. On the CPU it shares an array's memory if the types agree.
 
     Args:
-        dtype: By default an array's own; float32 for Python floats, and int32 for all integers.
-            A float64 array is only converted on request.
+        dtype: By default an array's own; float32 for Python floats, and int64 for Python
+            integers. A float64 array is only converted on request.
         device: By default a tensor's own, and otherwise the best one.
+        copy: True always copies, and False raises ValueError rather than do so.
         requires_grad: Whether backward() should fill in its `grad`.
     """
     name = None if dtype is None else dtype_name(dtype)
     if isinstance(data, Tensor):
         t = data.astype(name or data.dtype).to(device or data.device)
-    elif tracing.current.trace:
+        shared = t is data
+    elif _core.is_recording():
         array = np.array(_host_array(data, name), order="C")
         constant = _core.allocate(device, array.dtype.name, array.shape)
         _core.write(constant, array)
-        t = _core.copy(constant, name or constant._dtype_name)  # afresh in each replay
+        t, shared = _core.copy(constant, name or constant._dtype_name), False  # afresh each replay
     else:
-        t = _core.borrow(_host_array(data, name))
-        t = _core.to(t.astype(name or t.dtype), device)
+        array = _host_array(data, name)
+        borrowed = _core.borrow(array)
+        t = _core.to(borrowed.astype(name or borrowed.dtype), device)
+        shared = t is borrowed and (array is data or array.base is not None or copy is True)
+    if copy is False and not shared:
+        raise ValueError(f"these values need a copy to become {t.dtype} on {t.device}")
+    if copy and shared:
+        t = t.copy()
     if requires_grad and not t.requires_grad:
         t = t.detach()
         t.requires_grad = True
@@ -361,29 +300,27 @@ def same_tensors(a: Iterable[Tensor], b: Iterable[Tensor]) -> bool:
     return all(x is y for x, y in itertools.zip_longest(a, b))
 
 
-def operands(t: Tensor, other: Any) -> tuple[Tensor, Tensor | float]:
-    """Both sides of arithmetic. If only one of them is on a GPU, the other goes there."""
-    t = _towards(t, other)
-    return t, _operand(other, t)
+def common_device(values: Iterable[object]) -> str | None:
+    """The GPU that any of the tensors is on, or else the CPU; None without tensors."""
+    devices = [x.device for x in values if isinstance(x, Tensor)]
+    return next((device for device in devices if device != "cpu"), devices[0] if devices else None)
 
 
-def _towards(t: Tensor, other: Any) -> Tensor:
-    on_gpu = isinstance(other, Tensor) and other.device != "cpu"
-    return t.to(other.device) if on_gpu and t.device == "cpu" else t
+def on_one_device(*values: Operand) -> Sequence[Tensor]:
+    """The values as tensors on their `common_device`."""
+    first = values[0]
+    for x in values:
+        if type(x) is not Tensor or x.device != first.device:  # type: ignore[union-attr]
+            device = common_device(values)
+            return [asarray(x, device=device) for x in values]
+    return values  # type: ignore[return-value]
 
 
-def _beside(data: ArrayLike | Tensor, other: Tensor) -> Tensor:
-    if isinstance(data, Tensor):
-        return data if data.device == other.device else data.to(other.device)
-    return asarray(data, device=other.device)
-
-
-def _operand(value: Any, other: Tensor) -> Tensor | float:
-    if isinstance(value, float | int):
-        return value
-    if not isinstance(value, Tensor) and isinstance(value, numbers.Real):
-        return float(value)
-    return _beside(value, other)
+def _operand(value: Any, device: str | None) -> Any:
+    """Numbers stay so, and take the precision of the tensors beside them."""
+    if not isinstance(value, _Number):
+        return asarray(value, device=device)
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _for_numpy(x: Any) -> Any:

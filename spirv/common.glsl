@@ -30,7 +30,6 @@ spirv_execution_mode(capabilities = [4467], 4462, 16);
 
 // Stands in for minus infinity, which compilers may assume never occurs.
 const float LOWEST = -3.0e38;
-const float LOG2_E = 1.4426950408889634;
 
 uint ceil_div(uint a, uint b) { return (a + b - 1u) / b; }
 float sum_of(vec4 v) { return (v.x + v.y) + (v.z + v.w); }

@@ -4,15 +4,8 @@
 //   IMAGE(binding, x, FORMAT)   uvec2 x_bits(i): element i as it is stored
 //                               vec3 x_pixel(ivec4 place, uvec2 xy): a pixel's values, where
 //                               `place` is the strides of ng_image_layout and then its start
-#define real float
-#define FORMULA
-#define constant(number) (number)
-#define choose(condition, yes, no) mix(no, yes, condition)
-#define real_min min
-#define real_max max
-#define real_sqrt sqrt
-#define real_log log
-#define real_exp exp
+#include "reals.glsl"
+
 #include "pixels.h"
 
 uint format_bits(int format) {

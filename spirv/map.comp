@@ -1,99 +1,128 @@
 #version 450
-// NG_OP_MAP. An invocation owns one element of the output or, with ALIGNED, four that are next to
-// each other on the last axis.
+// NG_OP_MAP. The steps are specialisation constants, so the driver compiles each formula to
+// straight code. An invocation owns four elements of the output. With ALIGNED they are a quad on the
+// last axis, and otherwise they are THREADS apart.
 //
 // variant: map
 // variant: map_half HALF
 #include "chunks.glsl"
+#include "elements.glsl"
 
-layout(constant_id = 2) const uint FUNCTION = NG_MAP_COPY;
-layout(constant_id = 3) const uint ACTIVATION = NG_ACT_NONE;
-layout(constant_id = 4) const uint AXES = 1;
-layout(constant_id = 5) const uint PRESENT = 0; // a bit for each input
-layout(constant_id = 6) const uint DENSE = 0;   // a bit for each input that one load can fetch
-layout(constant_id = 7) const uint A_TYPE = NG_F32;
-layout(constant_id = 8) const uint B_TYPE = NG_F32;
-layout(constant_id = 9) const uint C_TYPE = NG_F32;
-layout(constant_id = 10) const uint OUT_TYPE = NG_F32;
-layout(constant_id = 11) const bool EXACT = false; // a copy between equal types
+layout(constant_id = 2) const uint AXES = 1;
+layout(constant_id = 3) const uint INPUTS = 0;
+layout(constant_id = 4) const uint STEPS = 0;
+layout(constant_id = 5) const uint RESULT = 0;
+layout(constant_id = 6) const uint TYPES = 0; // four bits for each operand
+layout(constant_id = 7) const uint DENSE = 0; // a bit for each input that comes in quads
+layout(constant_id = 8) const uint USED_LOW = 0; // a bit for each function
+layout(constant_id = 9) const uint USED_HIGH = 0;
+layout(constant_id = 10) const bool USES_FLOATS = false;
+layout(constant_id = 11) const bool USES_INTEGERS = false;
+layout(constant_id = 12) const uint OWNED = 4; // as a constant here, loops would be unrolled early
 
-// Axes run from the last to the first. Components are for a, b, c and the output.
-layout(push_constant, std430) uniform Push {
-    uvec4 start, strides[NG_MAP_DIMS];
-    uint shape[NG_MAP_DIMS];
-    float constant[3];
-};
+// From constant 16 on, a step each: its function, type, a, b and c in 8, 4, 6, 6 and 6 bits.
+#define CODE(row, i) layout(constant_id = 8 * row + i) const uint CODE_##row##i = 0;
+#define CODES(row)                                                                                 \
+    CODE(row, 0) CODE(row, 1) CODE(row, 2) CODE(row, 3) CODE(row, 4) CODE(row, 5) CODE(row, 6)     \
+    CODE(row, 7)
+#define ROW(row)                                                                                   \
+    CODE_##row##0, CODE_##row##1, CODE_##row##2, CODE_##row##3, CODE_##row##4, CODE_##row##5,      \
+    CODE_##row##6, CODE_##row##7
+CODES(2) CODES(3) CODES(4) CODES(5) CODES(6) CODES(7) CODES(8)
 
-INPUT(0, a, A_TYPE)
-INPUT(1, b, B_TYPE)
-INPUT(2, c, C_TYPE)
-OUTPUT(3, result, OUT_TYPE)
+#define uses(code) ((((code) < 32 ? USED_LOW : USED_HIGH) >> ((code) & 31) & 1u) != 0u)
+#include "map_steps.glsl"
 
-#define FETCH(id, j)                                                                               \
-    vec4 id##_fetch(uint i) {                                                                      \
-        if ((PRESENT & 1u << j) == 0u) return vec4(constant[j]);                                   \
-        if (!ALIGNED) return vec4(id##_load(i));                                                   \
-        if ((DENSE & 1u << j) != 0u) return id##_load4(i);                                         \
-        uvec4 at = i + uvec4(0, 1, 2, 3) * strides[0][j];                                          \
-        return vec4(id##_load(at.x), id##_load(at.y), id##_load(at.z), id##_load(at.w));           \
+// The shape; the start and strides of the output, then of each input; the constants. Axes run from
+// the last to the first.
+layout(push_constant) uniform Push { uint words[NG_MAP_WORDS]; };
+#define LAYOUT(place) (AXES + (place) * (AXES + 1u))
+
+#define OUT NG_MAP_INPUTS
+#define TYPE(j) (TYPES >> 4 * (j) & 15u)
+#define EACH_INPUT(DO) DO(0) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6)
+#define DECLARE(j) ELEMENTS_IN(j, input##j, TYPE(j))
+EACH_INPUT(DECLARE)
+ELEMENTS_OUT(OUT, result, TYPE(OUT))
+
+uvec4 index[NG_MAP_DIMS];
+
+// Returns which of the invocation's elements exist. The others stand on ones that do.
+bvec4 find_elements() {
+    const uvec4 FOUR = uvec4(0, 1, 2, 3);
+    uvec4 rest = ALIGNED ? uvec4(4u * invocation_index())
+                         : (4u * group_index() + FOUR) * THREADS + gl_LocalInvocationID.x;
+    [[unroll]] for (uint axis = 0u; axis + 1u < AXES; axis++) {
+        index[axis] = rest % words[axis];
+        rest /= words[axis];
     }
-FETCH(a, 0)
-FETCH(b, 1)
-FETCH(c, 2)
-
-vec4 apply(vec4 a, vec4 b, vec4 c) {
-    switch (FUNCTION) {
-    case NG_MAP_ADD: return a + b;
-    case NG_MAP_SUB: return a - b;
-    case NG_MAP_MUL: return a * b;
-    case NG_MAP_DIV: return a / b;
-    case NG_MAP_FMA: return a * b + c;
-    case NG_MAP_MAX: return max_or_nan(a, b);
-    case NG_MAP_AT_LEAST: return vec4(greaterThanEqual(a, b));
-    case NG_MAP_SELECT: return mix(c, b, notEqual(a, vec4(0)));
-    case NG_MAP_EXP: return exp(a);
-    case NG_MAP_LOG: return log(a);
-    case NG_MAP_SQRT: return sqrt(a);
-    case NG_MAP_ACT: return activate(ACTIVATION, a) * b;
-    case NG_MAP_SLOPE: return activation_slope(ACTIVATION, a) * b * c;
-    }
-    return a;
+    index[AXES - 1u] = rest;
+    if (ALIGNED) index[0] += FOUR;
+    bvec4 exists = lessThan(index[AXES - 1u], uvec4(words[AXES - 1u]));
+    index[AXES - 1u] = min(index[AXES - 1u], words[AXES - 1u] - 1u);
+    return exists;
 }
 
-// Through a float, large integers would be rounded and NaNs changed.
-void copy_bits(uint from, uint to) {
-#ifdef HALF
-    if (IS_16_BIT(A_TYPE)) {
-        result_halves[to] = uint16_t(a_words[from / 2u] >> 16u * (from & 1u));
-        return;
-    }
-#endif
-    result_words[to] = a_words[from];
+uvec4 addresses(uint place) {
+    uvec4 at = uvec4(words[LAYOUT(place)]);
+    [[unroll]] for (uint axis = 0u; axis < AXES; axis++)
+        at += index[axis] * words[LAYOUT(place) + 1u + axis];
+    return at;
 }
 
-void copy_exactly(uint from, uint to) {
-    if (!ALIGNED) copy_bits(from, to);
-    else if ((DENSE & 1u) == 0u)
-        for (uint j = 0u; j < 4u; j++) copy_bits(from + j * strides[0].x, to + j);
-    else if (IS_16_BIT(A_TYPE)) result_pairs[to / 4u] = a_pairs[from / 4u];
-    else result_quads[to / 4u] = a_quads[from / 4u];
+Quad quad_of(uvec2 a, uvec2 b, uvec2 c, uvec2 d) {
+    return Quad(uvec4(a.x, b.x, c.x, d.x), uvec4(a.y, b.y, c.y, d.y));
+}
+
+#define FETCH(j)                                                                                   \
+    if (j < INPUTS) {                                                                              \
+        uvec4 at = addresses(j + 1u);                                                              \
+        if ((DENSE >> j & 1u) != 0u) inputs[j] = input##j##_quad(at.x);                            \
+        else inputs[j] = quad_of(input##j##_element(at.x), input##j##_element(at.y),               \
+                                 input##j##_element(at.z), input##j##_element(at.w));              \
+    }
+
+uvec2 evaluate(Quad inputs[NG_MAP_INPUTS], uint element) {
+    bool exact = STEPS == 0u && TYPE(RESULT % 8u) == TYPE(OUT);
+    uint program[NG_MAP_STEPS] = {ROW(2), ROW(3), ROW(4), ROW(5), ROW(6), ROW(7), ROW(8)};
+    uvec2 registers[NG_MAP_INPUTS + STEPS];
+    [[unroll]] for (uint j = 0u; j < INPUTS; j++) {
+        registers[j] = uvec2(inputs[j].low[element], inputs[j].high[element]);
+        if (IS_16_BIT(TYPE(j)) && !exact)
+            registers[j].x = floatBitsToUint(float_of(TYPE(j), registers[j].x));
+        if (TYPE(j) == NG_BOOL) registers[j].x = min(registers[j].x, 1u);
+    }
+    [[unroll]] for (uint i = 0u; i < STEPS; i++) {
+        uint code = program[i], function = code & 0xFFu, type = code >> 8 & 15u;
+        uvec3 from = uvec3(code) >> uvec3(12, 18, 24) & 63u;
+        uint word = min(LAYOUT(INPUTS + 1u) + from.x, NG_MAP_WORDS - 1u);
+        if (function == NG_MAP_CONSTANT)
+            registers[NG_MAP_INPUTS + i] = uvec2(words[word], words[min(word + 1u, NG_MAP_WORDS - 1u)]);
+        else
+            registers[NG_MAP_INPUTS + i] =
+                map_step(function, type, from.y, registers[from.x],
+                         registers[function == NG_MAP_CAST ? from.x : from.y], registers[from.z]);
+    }
+    uvec2 value = registers[RESULT];
+    if (IS_16_BIT(TYPE(OUT)) && !exact) value.x = bits_of(TYPE(OUT), uintBitsToFloat(value.x));
+    return value;
 }
 
 void main() {
-    uint rest = invocation_index() * (ALIGNED ? 4u : 1u);
-    uvec4 at = start;
-    [[unroll]] for (uint axis = 0u; axis + 1u < AXES; axis++) {
-        at += rest % shape[axis] * strides[axis];
-        rest /= shape[axis];
+    bvec4 exists = find_elements();
+    if (!exists.x) return;
+    Quad inputs[NG_MAP_INPUTS], results = Quad(uvec4(0), uvec4(0));
+    EACH_INPUT(FETCH)
+    [[unroll]] for (uint element = 0u; element < OWNED; element++) {
+        uvec2 value = evaluate(inputs, element);
+        results.low[element] = value.x, results.high[element] = value.y;
     }
-    if (rest >= shape[AXES - 1u]) return;
-    at += rest * strides[AXES - 1u];
-
-    if (EXACT) {
-        copy_exactly(at.x, at.w);
+    uvec4 at = addresses(0u);
+    if (ALIGNED && exists.w) {
+        result_set_quad(at.x, results);
         return;
     }
-    vec4 y = apply(a_fetch(at.x), b_fetch(at.y), c_fetch(at.z));
-    if (ALIGNED) result_store4(at.w, y);
-    else result_store(at.w, y.x);
+    [[unroll]] for (uint element = 0u; element < 4u; element++)
+        if (exists[element])
+            result_set(at[element], uvec2(results.low[element], results.high[element]));
 }

@@ -55,7 +55,8 @@ def integers(shape, low, high):
 
 
 def on(x, array):
-    return ng.asarray(array, device=x.device)
+    whole = np.asarray(array).dtype.kind == "i"
+    return ng.asarray(array, dtype="int32" if whole else None, device=x.device)
 
 
 def elementwise():

@@ -78,7 +78,7 @@ def test_round_trip(array, device):
 
 def test_types():
     assert cpu([1.5]).dtype == cpu(2.0).dtype == ng.float32
-    assert cpu([1]).dtype == cpu(np.array([True])).dtype == ng.int32
+    assert [cpu(x).dtype for x in ([1], [True], [1j], np.int16(1))] == ["i8", bool, "c8", "i4"]
     assert cpu(np.ones(2), dtype=ng.float32).dtype == np.float32
     assert cpu([1 + 2**-9], dtype=ng.bfloat16).item() == 1
     assert (cpu([1.0], dtype=ng.float16) + cpu([1.0])).dtype == ng.float32
@@ -214,10 +214,10 @@ def test_threads_share_a_device(device):
         (lambda t: t.reshape(5, -1), ValueError, r"\(2, 3, 4\) to \(5, -1\)"),
         (lambda t: t.reshape(-2, -12), ValueError, "negative"),
         (lambda t: t[2], IndexError, "index 2"),
-        (lambda t: t[0, 0, 0, 0], IndexError, "does not fit"),
+        (lambda t: t[0, 0, 0, 0], IndexError, "4 indices"),
         (lambda t: ng.permute_dims(t, (0, 0, 1)), ValueError, r"\(0, 0, 1\)"),
         (lambda t: ng.sum(t, axis=3), ValueError, "axis=3"),
-        (lambda t: t.astype("int32") * 2, TypeError, "int32"),
+        (lambda t: t << 2, TypeError, "float32"),
         (lambda t: t.astype("float64"), TypeError, "float64"),
         (lambda t: t.to("cuda"), ValueError, "'cuda'.*'cpu'"),
         (lambda t: t.to(0), TypeError, "not 0"),
@@ -233,9 +233,8 @@ def test_threads_share_a_device(device):
         (lambda t: ng.nn.gelu("text"), TypeError, "str"),
         (lambda t: ng.sum(ARRAY), TypeError, "ng.asarray"),
         (lambda t: ng.asarray(np.ones(2)), TypeError, "float64.*dtype="),
-        (lambda t: ng.asarray([2**31]), ValueError, "2147483648"),
-        (lambda t: ng.full(1, 1e20, dtype=ng.int32), ValueError, r"1e\+20"),
-        (lambda t: t**3, ValueError, "not 3"),
+        (lambda t: ng.asarray([2**31], dtype="int32"), ValueError, "2147483648"),
+        (lambda t: ng.full(1, 2**40, dtype=ng.int32), ValueError, "1099511627776"),
         (lambda t: ng.asarray(["a"]), TypeError, "<U1"),
         (lambda t: ng.zeros((1,) * 9), ValueError, "9"),
         (lambda t: ng.zeros((2**40, 2**40)), ng.OutOfMemoryError, r"2\^31"),

@@ -18,6 +18,15 @@ bool ng_check_shape(const ng_tensor *t, ng_shape shape, const char *what) {
                    ng_shape_text(t->shape).text);
 }
 
+bool ng_check_broadcast(const ng_tensor *t, ng_shape shape) {
+    int added = shape.ndim - t->shape.ndim;
+    bool fits = added >= 0;
+    for (int i = 0; fits && i < t->shape.ndim; i++)
+        fits = t->shape.dims[i] == 1 || t->shape.dims[i] == shape.dims[added + i];
+    return fits || ng_fail(NG_VALUE_ERROR, "cannot broadcast shape %s to %s",
+                           ng_shape_text(t->shape).text, ng_shape_text(shape).text);
+}
+
 bool ng_check_ndim(const ng_tensor *t, int least, int most, const char *what) {
     return !t || (t->shape.ndim >= least && t->shape.ndim <= most) ||
            ng_fail(NG_VALUE_ERROR, "%s must have %s%d ax%cs, not shape %s", what,

@@ -7,6 +7,7 @@
 bool ng_check_float(const ng_tensor *t, const char *what);
 bool ng_check_dtype(const ng_tensor *t, ng_dtype dtype, const char *what);
 bool ng_check_shape(const ng_tensor *t, ng_shape shape, const char *what);
+bool ng_check_broadcast(const ng_tensor *t, ng_shape shape);
 bool ng_check_ndim(const ng_tensor *t, int least, int most, const char *what);
 /* For a weight matrix with rows of `width`: float, or int8 with the right scales. */
 bool ng_check_weights(const ng_tensor *weights, const ng_tensor *scales, int64_t rows,

@@ -47,7 +47,7 @@ static ng_tensor *embed_in_parts(ng_embedding e, ng_tensor *ids, ng_dtype dtype,
     second.scales = ng_part(e.scales, 0, cut, true);
     if (!ids) return ng_join(ng_embed(first, NULL, dtype), ng_embed(second, NULL, dtype), 0);
 
-    ng_value id = NG_TENSOR(ids), at = NG_NUMBER((float)cut);
+    ng_value id = NG_TENSOR(ids), at = NG_INTEGER(cut);
     ng_shape column = ids->shape;
     column.dims[column.ndim++] = 1;
     ng_tensor *shifted = ng_map_into(ng_empty(ids->device, NG_I32, ids->shape),

@@ -29,8 +29,12 @@ static inline ng_tensor *ng_part(ng_tensor *t, int axis, int64_t cut, bool secon
     return t ? ng_slice(t, axis, second ? cut : 0, second ? ng_dim(t, axis) - cut : cut, 1) : NULL;
 }
 
-/* a and then b along an axis. They agree in all else (view.c). */
-ng_tensor *ng_join(ng_tensor *a, ng_tensor *b, int axis);
+static inline ng_tensor *ng_join(ng_tensor *a, ng_tensor *b, int axis) {
+    return ng_concat((ng_tensor *[]){a, b}, 2, axis);
+}
+
+/* Fills a new tensor, with a gradient (map.c). */
+ng_tensor *ng_copy_into(ng_tensor *out, ng_tensor *t);
 
 /* t computed once more if a norm made it, and else NULL (norm.c). */
 ng_tensor *ng_norm_again(const ng_tensor *t);

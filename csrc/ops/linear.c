@@ -35,8 +35,8 @@ ng_tensor *ng_product_weights(ng_layer layer, ng_dtype compute) {
 void ng_add_weight_gradient(ng_backward *pass, ng_tensor *weight, ng_tensor *x, ng_tensor *dy,
                             ng_tensor *scale, float alpha) {
     if (!ng_wants(weight) || ng_add_low_rank_gradient(pass, weight, x, dy, scale, alpha)) return;
-    bool columns = ng_is_column_major(weight);
     ng_tensor *so_far = ng_gradient_so_far(pass, weight), *total = ng_empty_like(weight, NG_F32);
+    bool columns = total && ng_is_column_major(total);
     ng_emit_product((ng_product){.a = ng_transpose(columns ? dy : x),
                                  .b = columns ? x : dy,
                                  .scale = scale,

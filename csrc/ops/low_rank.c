@@ -43,7 +43,7 @@ ng_tensor *ng_low_rank_sum(ng_tensor *weight, ng_tensor *a, ng_tensor *b, ng_dty
     ng_tensor *out = ng_empty_like(weight, ng_act_type(weight->device, dtype));
     ng_product p = {
         .a = ng_detach(a), .b = ng_detach(b), .residual = ng_detach(weight), .out = out};
-    if (ng_is_column_major(weight))
+    if (out && ng_is_column_major(out))
         p = (ng_product){.a = ng_transpose(p.b),
                          .b = ng_transpose(p.a),
                          .residual = ng_transpose(p.residual),

@@ -1,191 +1,212 @@
-/* Element-by-element ops: arithmetic, copies and casts. */
-#include <stdlib.h>
+/* Element-by-element ops: their types, their gradients, and copies and assignment. */
+#include <inttypes.h>
+#include <math.h>
 
-#include "internal.h"
+#include "formula.h"
 
-#define OPERANDS 4
+#define ARGUMENTS 3
+#define RESULT (NG_TERM_RESULT - NG_TERM_A)
+#define GRADIENT (NG_TERM_GRADIENT - NG_TERM_A)
 
-typedef struct {
-    int64_t size, strides[OPERANDS];
-} loop_axis;
+static const ng_term leaves[ARGUMENTS] = {
+    {.function = NG_TERM_A}, {.function = NG_TERM_B}, {.function = NG_TERM_C}};
 
-static int outermost_first(const void *left, const void *right) {
-    int64_t a = llabs(((const loop_axis *)left)->strides[NG_MAP_OUT]);
-    int64_t b = llabs(((const loop_axis *)right)->strides[NG_MAP_OUT]);
-    return (a < b) - (a > b);
+/* ---- Types ---- */
+
+static int kind_of(ng_dtype dtype) {
+    return dtype == NG_BOOL     ? NG_BOOLS
+           : dtype == NG_C64    ? NG_COMPLEXES
+           : ng_is_float(dtype) ? NG_FLOATS
+                                : NG_INTEGERS;
 }
 
-/* Orders the axes as the output lies in memory, and merges those that every operand walks as one.
- * Returns how many are left. */
-static int merge_axes(const ng_operands *operands, loop_axis *axes) {
-    const ng_tensor *out = operands->at[NG_MAP_OUT];
-    int count = 0, merged = 0;
-    for (int i = 0; i < out->shape.ndim; i++) {
-        if (out->shape.dims[i] == 1) continue;
-        axes[count].size = out->shape.dims[i];
-        for (int j = 0; j < OPERANDS; j++)
-            axes[count].strides[j] = operands->at[j] ? operands->at[j]->strides[i] : 0;
-        count++;
-    }
-    if (!count) axes[count++] = (loop_axis){1, {1, 1, 1, 1}};
-    qsort(axes, (size_t)count, sizeof *axes, outermost_first);
-    for (int i = 1; i < count; i++) {
-        bool joins = true;
-        for (int j = 0; j < OPERANDS; j++)
-            joins &= axes[merged].strides[j] == axes[i].strides[j] * axes[i].size;
-        if (joins)
-            axes[i].size *= axes[merged].size;
-        else
-            merged++;
-        axes[merged] = axes[i];
-    }
-    return merged + 1;
+ng_dtype ng_promote(ng_dtype a, ng_dtype b) {
+    if (kind_of(a) != kind_of(b)) return kind_of(a) > kind_of(b) ? a : b;
+    if (a != b && ng_is_half(a) && ng_is_half(b)) return NG_F32;
+    return ng_dtype_size(a) > ng_dtype_size(b) ? a : b;
 }
 
-/* The axis to halve if an operand spans more than the device can bind, or -1. */
-static int too_long_axis(const ng_operands *operands) {
-    for (int j = 0; j < OPERANDS; j++) {
-        const ng_tensor *t = operands->at[j];
-        if (!t) continue;
-        int64_t begin, end, longest = 0;
-        ng_extent(t, &begin, &end);
-        size_t bytes = (size_t)(end - begin) * ng_dtype_size(t->dtype) + t->device->alignment;
-        if (bytes <= t->device->max_operand) continue;
-        int axis = -1;
-        for (int i = 0; i < t->shape.ndim; i++) {
-            int64_t span = llabs(t->strides[i]) * (t->shape.dims[i] - 1);
-            if (span > longest) longest = span, axis = i;
-        }
-        return axis;
-    }
-    return -1;
+static bool compares(int function) {
+    return (function >= NG_MAP_EQUAL && function <= NG_MAP_AT_MOST) || function == NG_MAP_GREATER ||
+           function == NG_MAP_AT_LEAST;
 }
 
-/* The operands all have the output's shape. Work that one node cannot describe is halved. */
-static void emit_map(ng_node node, ng_operands operands) {
-    const ng_shape shape = operands.at[NG_MAP_OUT]->shape;
-    loop_axis axes[NG_MAX_DIMS];
-    node.map.ndim = merge_axes(&operands, axes);
-    int axis = too_long_axis(&operands);
-    if (axis < 0 && node.map.ndim <= NG_MAP_DIMS) {
-        for (int i = 0; i < node.map.ndim; i++) {
-            node.map.shape[i] = axes[i].size;
-            for (int j = 0; j < OPERANDS; j++) node.map.strides[j][i] = axes[i].strides[j];
-        }
-        ng_emit(node, operands);
-        return;
-    }
-    while (axis < 0 || shape.dims[axis] == 1) axis++;
-    for (int second = 0; second < 2 && ng_count(shape); second++) {
-        size_t scope = ng_scope_open();
-        ng_operands part = {0};
-        for (int j = 0; j < OPERANDS; j++)
-            part.at[j] = ng_part(operands.at[j], axis, shape.dims[axis] / 2, second);
-        if (!ng_failed()) emit_map(node, part);
-        ng_scope_close(scope);
-    }
+static bool fits(ng_value number, ng_dtype dtype) {
+    if (number.tensor || kind_of(dtype) != NG_INTEGERS) return true;
+    double x = kind_of(number.kind) > NG_INTEGERS ? trunc(number.number) : (double)number.integer;
+    if (dtype == NG_I64) return kind_of(number.kind) <= NG_INTEGERS || fabs(x) < 0x1p63;
+    return dtype == NG_U8 ? x >= 0 && x <= UINT8_MAX : x >= INT32_MIN && x <= INT32_MAX;
 }
 
-static ng_node map_node(ng_formula f) {
-    return (ng_node){.op = NG_OP_MAP,
-                     .map = {.function = f.function,
-                             .activation = f.activation,
-                             .constant = {f.a.number, f.b.number, f.c.number}}};
+static bool check_fits(ng_value number, ng_dtype dtype) {
+    return fits(number, dtype) ||
+           ng_fail(NG_VALUE_ERROR, "%.15g does not fit %s",
+                   number.kind == NG_I64 ? (double)number.integer : number.number,
+                   ng_dtype_name(dtype));
+}
+
+/* The type that the function works in. A number only counts where its kind is higher than any
+ * tensor's. */
+static bool find_type(int function, const ng_value *arguments, ng_dtype *type) {
+    const ng_function *f = &ng_functions[function];
+    ng_dtype of_tensors = NG_BOOL, of_numbers = NG_BOOL;
+    for (int i = function == NG_MAP_SELECT; i < f->arity; i++) {
+        const ng_tensor *t = arguments[i].tensor;
+        if (t && t->dtype == NG_I8 && function != NG_MAP_COPY)
+            return ng_fail(NG_TYPE_ERROR, "int8 tensors only hold quantised weights");
+        if (t) of_tensors = ng_promote(of_tensors, t->dtype);
+        if (!t) of_numbers = ng_promote(of_numbers, arguments[i].kind);
+    }
+    *type = kind_of(of_numbers) > kind_of(of_tensors) ? of_numbers : of_tensors;
+    if (kind_of(*type) < NG_FLOATS && !(f->kinds & (NG_BOOLS | NG_INTEGERS))) *type = NG_F32;
+    if (!(f->kinds & kind_of(*type)))
+        return ng_fail(NG_TYPE_ERROR, "%s is not defined for %s; convert with astype()",
+                       f->name ? f->name : "pow", ng_dtype_name(*type));
+    for (int i = function == NG_MAP_SELECT; i < f->arity; i++) {
+        if (compares(function) && !fits(arguments[i], *type)) *type = NG_I64;
+        if (!check_fits(arguments[i], *type)) return false;
+    }
+    return true;
+}
+
+/* Common powers have quicker functions. */
+static bool simplify_power(ng_formula *f) {
+    if (f->function != NG_MAP_POW || f->b.tensor || f->b.kind == NG_C64 || !f->a.tensor)
+        return true;
+    float exponent = ng_real_of(f->b);
+    if (!ng_is_inexact(f->a.tensor->dtype) && f->b.kind == NG_F32) return true;
+    if (!ng_is_inexact(f->a.tensor->dtype) && exponent < 0)
+        return ng_fail(NG_VALUE_ERROR, "integers have no power %" PRId64 "; convert with astype()",
+                       f->b.integer);
+    f->function = exponent == 2      ? NG_MAP_SQUARE
+                  : exponent == 3    ? NG_MAP_CUBE
+                  : exponent == 0.5f ? NG_MAP_SQRT
+                  : exponent == -1   ? NG_MAP_RECIPROCAL
+                                     : NG_MAP_POW;
+    return true;
+}
+
+/* The function's steps, and the type that it works in. */
+static bool steps_for(ng_formula *f, ng_steps *steps, ng_dtype *type) {
+    if (ng_failed() || !simplify_power(f)) return false;
+    ng_term call = {f->function, 0, {&leaves[0], &leaves[1], &leaves[2]}};
+    ng_expression e = {&call, f->activation, {f->a, f->b, f->c}, .exact = compares(f->function)};
+    if (!find_type(f->function, e.leaves, type)) return false;
+    if (f->function == NG_MAP_NEXTAFTER && *type != NG_F32)
+        return ng_fail(NG_TYPE_ERROR, "nextafter is only defined for float32");
+    if (f->function == NG_MAP_HASH && *type != NG_I32)
+        return ng_fail(NG_TYPE_ERROR, "only int32 can be hashed");
+    for (int i = 0; i < ARGUMENTS; i++) e.types[i] = *type;
+    if (f->function == NG_MAP_SELECT) e.types[0] = NG_BOOL;
+    return ng_steps_of(&e, steps);
+}
+
+static ng_dtype result_type(const ng_steps *steps, ng_dtype type) {
+    bool own = steps->type == NG_BOOL || steps->type == NG_C64 || type == NG_C64;
+    return own ? steps->type : type;
 }
 
 ng_tensor *ng_map_into(ng_tensor *out, ng_formula formula) {
     if (ng_failed()) return NULL;
-    ng_operands operands = {{formula.a.tensor, formula.b.tensor, formula.c.tensor, out}};
-    for (int j = 0; j < OPERANDS; j++) {
-        if (!operands.at[j]) continue;
-        if (operands.at[j]->dtype == NG_I8) {
-            ng_fail(NG_TYPE_ERROR,
-                    "int8 tensors only hold quantised weights, and cannot be used so");
-            return NULL;
-        }
-        if (!(operands.at[j] = ng_broadcast(operands.at[j], out->shape))) return NULL;
-    }
-    emit_map(map_node(formula), operands);
-    return ng_failed() ? NULL : out;
+    ng_steps steps;
+    ng_dtype type;
+    const ng_tensor *a = formula.a.tensor;
+    if (formula.function == NG_MAP_COPY && (out->dtype == NG_I8) != (a && a->dtype == NG_I8))
+        ng_fail(NG_TYPE_ERROR, "int8 tensors only hold quantised weights");
+    if (formula.function == NG_MAP_COPY && !check_fits(formula.a, out->dtype)) return NULL;
+    return steps_for(&formula, &steps, &type) ? ng_emit_steps(&steps, out) : NULL;
 }
 
-/* The gradient for input number `which`, before broadcasting is undone. */
-static ng_tensor *partial(ng_formula f, int which, ng_tensor *y, ng_tensor *dy) {
-    ng_value g = NG_TENSOR(dy), other = which == 0 ? f.b : f.a;
-    switch (f.function) {
-    case NG_MAP_SUB: return which == 0 ? dy : ng_scaled(dy, -1);
-    case NG_MAP_MUL:
-    case NG_MAP_FMA: return which == 2 ? dy : ng_map(NG_FORMULA(NG_MAP_MUL, .a = g, .b = other));
-    case NG_MAP_DIV: {
-        ng_tensor *quotient = ng_map(NG_FORMULA(NG_MAP_DIV, .a = g, .b = f.b));
-        return which == 0 ? quotient : ng_scaled(ng_mul(quotient, y), -1);
-    }
-    case NG_MAP_MAX: {
-        ng_tensor *first = ng_mul(dy, ng_map(NG_FORMULA(NG_MAP_AT_LEAST, .a = f.a, .b = f.b)));
-        return which == 0 ? first : ng_map(NG_FORMULA(NG_MAP_SUB, .a = g, .b = NG_TENSOR(first)));
-    }
-    case NG_MAP_EXP: return ng_mul(dy, y);
-    case NG_MAP_LOG: return ng_map(NG_FORMULA(NG_MAP_DIV, .a = g, .b = f.a));
-    case NG_MAP_SQRT:
-        return ng_map(NG_FORMULA(NG_MAP_DIV, .a = g, .b = NG_TENSOR(ng_scaled(y, 2))));
-    case NG_MAP_ACT:
-        return ng_map(
-            (ng_formula){which == 0 ? NG_MAP_SLOPE : NG_MAP_ACT, f.activation, f.a, g, f.b});
-    default: return dy;
-    }
+/* ---- Gradients ---- */
+
+/* A bit for each leaf that a term reads. */
+static unsigned leaves_of(const ng_term *term) {
+    if (!term || term->function == NG_TERM_NUMBER) return 0;
+    if (term->function >= NG_TERM_A) return 1u << (term->function - NG_TERM_A);
+    return leaves_of(term->of[0]) | leaves_of(term->of[1]) | leaves_of(term->of[2]);
+}
+
+static ng_tensor *conjugate(ng_tensor *t) {
+    return ng_map(NG_FORMULA(NG_MAP_CONJ, .a = NG_TENSOR(t)));
+}
+
+/* An input's gradient, before broadcasting is undone. */
+static ng_tensor *partial(const ng_expression *e, const ng_tensor *input, ng_dtype type) {
+    ng_tensor *dy = e->leaves[GRADIENT].tensor;
+    if (!dy || e->term->function == NG_TERM_GRADIENT) return dy;
+    ng_dtype dtype = type == NG_C64 ? type : ng_size(input) == ng_size(dy) ? input->dtype : NG_F32;
+    /* A loss's gradient is often one broadcast number, which says nothing about the layout. */
+    const ng_tensor *like = ng_same_shape(input->shape, dy->shape) ? input : dy;
+    ng_steps steps;
+    return ng_steps_of(e, &steps) ? ng_emit_steps(&steps, ng_empty_like(like, dtype)) : NULL;
 }
 
 static void map_backward(ng_backward *pass, const ng_origin *origin, ng_tensor *dy) {
-    const ng_map_params *p = &origin->node.map;
-    ng_formula f = {.function = p->function,
-                    .activation = p->activation,
-                    .a = {origin->saved[0], p->constant[0]},
-                    .b = {origin->saved[1], p->constant[1]}};
-    for (int i = 0; i < 3; i++) {
+    int function = (int)origin->numbers[0];
+    const ng_function *f = &ng_functions[function];
+    ng_dtype type = (ng_dtype)origin->numbers[2];
+    bool conjugated = type == NG_C64 && !f->direct;
+    ng_expression e = {
+        .activation = (int)origin->numbers[1],
+        .leaves = {[RESULT] = NG_TENSOR(origin->saved[RESULT]),
+                   [GRADIENT] = NG_TENSOR(conjugated ? conjugate(dy) : dy)},
+        .types = {function == NG_MAP_SELECT ? NG_BOOL : type, type, type, dy->dtype, dy->dtype}};
+    for (int i = 0; i < ARGUMENTS; i++) {
+        e.leaves[i] = origin->values[i];
+        e.leaves[i].tensor = origin->saved[i];
+    }
+    for (int i = 0; i < ARGUMENTS; i++) {
         ng_tensor *input = origin->inputs[i];
-        if (ng_wants(input))
-            ng_add_gradient(pass, input,
-                            ng_sum_to(partial(f, i, origin->saved[2], dy), input->shape));
+        if (!ng_wants(input) || !(e.term = f->gradients[i])) continue;
+        ng_tensor *part = partial(&e, input, type);
+        ng_add_gradient(pass, input, ng_sum_to(conjugated ? conjugate(part) : part, input->shape));
     }
 }
 
-static ng_tensor *map_with_gradient(ng_tensor *out, ng_formula f) {
-    if (!ng_map_into(out, f)) return NULL;
-    if (f.function == NG_MAP_AT_LEAST || f.function == NG_MAP_SLOPE || f.function == NG_MAP_SELECT)
-        return out;
-    bool linear = f.function == NG_MAP_COPY || f.function == NG_MAP_ADD || f.function == NG_MAP_SUB;
-    bool needs_result =
-        f.function == NG_MAP_DIV || f.function == NG_MAP_EXP || f.function == NG_MAP_SQRT;
-    return ng_derive(out,
-                     (ng_origin){.backward = map_backward,
-                                 .inputs = {f.a.tensor, f.b.tensor, f.c.tensor},
-                                 .saved = {linear ? NULL : f.a.tensor, linear ? NULL : f.b.tensor,
-                                           needs_result ? out : NULL},
-                                 .node = map_node(f)});
+/* Only what the wanted gradients read is saved. */
+static ng_tensor *with_gradient(ng_tensor *out, const ng_formula *f, ng_dtype type) {
+    const ng_function *function = &ng_functions[f->function];
+    ng_tensor *tensors[] = {f->a.tensor, f->b.tensor, f->c.tensor, out};
+    unsigned wanted = 0, read = 0;
+    for (int i = 0; i < function->arity; i++) {
+        if (!ng_tracks(tensors[i]) || !function->gradients[i]) continue;
+        wanted |= 1u << i;
+        read |= leaves_of(function->gradients[i]);
+    }
+    if (!out || !wanted) return out;
+    ng_origin origin = {.backward = map_backward,
+                        .values = {f->a, f->b, f->c},
+                        .numbers = {f->function, f->activation, type}};
+    for (int i = 0; i <= RESULT; i++) {
+        if (wanted >> i & 1) origin.inputs[i] = tensors[i];
+        if (read >> i & 1) origin.saved[i] = tensors[i];
+    }
+    return ng_derive(out, origin);
+}
+
+/* ---- Ops ---- */
+
+static ng_tensor *new_result(const ng_formula *f, ng_dtype dtype) {
+    const ng_tensor *inputs[] = {f->a.tensor, f->b.tensor, f->c.tensor}, *any = NULL;
+    ng_shape shape = NG_SCALAR;
+    for (int i = 0; i < ARGUMENTS; i++) {
+        if (!inputs[i]) continue;
+        if (!ng_broadcast_shapes(shape, inputs[i]->shape, &shape)) return NULL;
+        any = inputs[i];
+    }
+    for (int i = 0; i < ARGUMENTS; i++)
+        if (inputs[i] && ng_same_shape(inputs[i]->shape, shape))
+            return ng_empty_like(inputs[i], dtype);
+    if (!any) ng_fail(NG_TYPE_ERROR, "at least one argument must be a Tensor");
+    return any ? ng_empty(any->device, dtype, shape) : NULL;
 }
 
 ng_tensor *ng_map(ng_formula formula) {
-    if (ng_failed()) return NULL;
-    const ng_tensor *inputs[] = {formula.a.tensor, formula.b.tensor, formula.c.tensor};
-    const ng_tensor *first = NULL;
-    ng_shape shape = NG_SCALAR;
-    ng_dtype dtype = NG_F32;
-    for (int i = 0; i < NG_COUNT(inputs); i++) {
-        if (!inputs[i]) continue;
-        if (!ng_check_float(inputs[i], "a tensor in arithmetic") ||
-            !ng_broadcast_shapes(shape, inputs[i]->shape, &shape))
-            return NULL;
-        dtype = !first || inputs[i]->dtype == dtype ? inputs[i]->dtype : NG_F32;
-        if (!first) first = inputs[i];
-    }
-    if (!first) {
-        ng_fail(NG_TYPE_ERROR, "at least one argument must be a Tensor");
-        return NULL;
-    }
-    return map_with_gradient(ng_same_shape(first->shape, shape)
-                                 ? ng_empty_like(first, dtype)
-                                 : ng_empty(first->device, dtype, shape),
-                             formula);
+    ng_steps steps;
+    ng_dtype type;
+    if (!steps_for(&formula, &steps, &type)) return NULL;
+    ng_tensor *out = new_result(&formula, result_type(&steps, type));
+    return with_gradient(ng_emit_steps(&steps, out), &formula, type);
 }
 
 ng_tensor *ng_add(ng_tensor *a, ng_tensor *b) {
@@ -205,11 +226,14 @@ ng_tensor *ng_full(ng_device *device, ng_dtype dtype, ng_shape shape, float numb
                        NG_FORMULA(NG_MAP_COPY, .a = NG_NUMBER(number)));
 }
 
-static ng_tensor *copy_into(ng_tensor *out, ng_tensor *t) {
-    return map_with_gradient(out, NG_FORMULA(NG_MAP_COPY, .a = NG_TENSOR(t)));
+ng_tensor *ng_copy_into(ng_tensor *out, ng_tensor *t) {
+    ng_formula copy = NG_FORMULA(NG_MAP_COPY, .a = NG_TENSOR(t));
+    return ng_map_into(out, copy) ? with_gradient(out, &copy, t->dtype) : NULL;
 }
 
-ng_tensor *ng_copy(ng_tensor *t, ng_dtype dtype) { return copy_into(ng_empty_like(t, dtype), t); }
+ng_tensor *ng_copy(ng_tensor *t, ng_dtype dtype) {
+    return ng_copy_into(ng_empty_like(t, dtype), t);
+}
 
 ng_tensor *ng_cast(ng_tensor *t, ng_dtype dtype) {
     if (!t || ng_failed()) return NULL;
@@ -219,28 +243,58 @@ ng_tensor *ng_cast(ng_tensor *t, ng_dtype dtype) {
 ng_tensor *ng_dense(ng_tensor *t, ng_dtype dtype) {
     if (!t || ng_failed()) return NULL;
     if (t->dtype == dtype && ng_is_row_major(t) && ng_is_aligned(t)) return t;
-    return copy_into(ng_empty(t->device, dtype, t->shape), t);
+    return ng_copy_into(ng_empty(t->device, dtype, t->shape), t);
 }
 
-/* NumPy can lend the same memory to two storages. */
-static bool may_overlap(const ng_storage *a, const ng_storage *b) {
-    if (a == b) return true;
-    uintptr_t first = (uintptr_t)a->buffer, second = (uintptr_t)b->buffer;
-    return (a->owner || b->owner) && first < second + b->bytes && second < first + a->bytes;
+/* ---- Assignment ---- */
+
+static bool same_elements(const ng_tensor *a, const ng_tensor *b) {
+    bool same = a->storage == b->storage && a->dtype == b->dtype && a->offset == b->offset &&
+                ng_same_shape(a->shape, b->shape);
+    for (int i = 0; same && i < a->shape.ndim; i++)
+        same = a->strides[i] == b->strides[i] || a->shape.dims[i] == 1;
+    return same;
 }
 
-bool ng_assign(ng_tensor *target, ng_value value) {
+/* Checks that the target may be changed, and moves the arguments out of its way. */
+static bool prepare_change(ng_tensor *target, ng_formula *f) {
     if (ng_failed()) return false;
     if (ng_tracks(target))
         return ng_fail(NG_STATE_ERROR,
                        "a tensor that requires_grad can only be changed inside ng.no_grad()");
-    if (ng_tracks(value.tensor))
-        return ng_fail(NG_STATE_ERROR,
-                       "assignment has no gradient; assign value.detach(), or use ng.no_grad()");
     for (int i = 0; i < target->shape.ndim; i++)
-        if (target->shape.dims[i] > 1 && !target->strides[i])
+        if (target->shape.dims[i] > 1 && !target->strides[i] && ng_size(target))
             return ng_fail(NG_VALUE_ERROR, "cannot assign to a broadcast tensor");
-    if (value.tensor && may_overlap(target->storage, value.tensor->storage))
-        value.tensor = ng_copy(value.tensor, value.tensor->dtype);
-    return ng_map_into(target, NG_FORMULA(NG_MAP_COPY, .a = value));
+    ng_tensor **arguments[] = {&f->a.tensor, &f->b.tensor, &f->c.tensor};
+    for (int i = 0; i < ARGUMENTS; i++) {
+        ng_tensor *t = *arguments[i];
+        if (ng_tracks(t))
+            return ng_fail(NG_STATE_ERROR, "this assignment has no gradient; assign "
+                                           "value.detach(), or use ng.no_grad()");
+        if (t && ng_may_overlap(target->storage, t->storage) && !same_elements(target, t))
+            *arguments[i] = ng_copy(t, t->dtype);
+    }
+    return !ng_failed();
+}
+
+static bool refuse_kind(const ng_tensor *target, ng_dtype given) {
+    return ng_fail(NG_TYPE_ERROR, "a tensor of %s cannot take %s in place; convert with astype()",
+                   ng_dtype_name(target->dtype), ng_dtype_name(given));
+}
+
+bool ng_assign(ng_tensor *target, ng_value value) {
+    ng_formula copy = NG_FORMULA(NG_MAP_COPY, .a = value);
+    if (!prepare_change(target, &copy)) return false;
+    if ((value.tensor ? value.tensor->dtype : value.kind) == NG_C64 && target->dtype != NG_C64)
+        return refuse_kind(target, NG_C64);
+    return (value.tensor && same_elements(target, value.tensor)) || ng_map_into(target, copy);
+}
+
+bool ng_update(ng_tensor *target, ng_formula formula) {
+    ng_steps steps;
+    ng_dtype type;
+    if (!prepare_change(target, &formula) || !steps_for(&formula, &steps, &type)) return false;
+    type = result_type(&steps, type);
+    if (kind_of(type) > kind_of(target->dtype)) return refuse_kind(target, type);
+    return ng_emit_steps(&steps, target);
 }

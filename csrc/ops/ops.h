@@ -4,6 +4,7 @@
 #define NG_OPS_H
 
 #include "../tensor.h"
+#include "functions.h"
 
 /* ---- Views (view.c) ---- */
 
@@ -16,31 +17,35 @@ ng_tensor *ng_slice(ng_tensor *t, int axis, int64_t start, int64_t count, int64_
 ng_tensor *ng_broadcast(ng_tensor *t, ng_shape shape);
 /* The same bits as another type of their size. No gradient. */
 ng_tensor *ng_reinterpret(ng_tensor *t, ng_dtype dtype);
+/* Between c64 and f32 with a last axis of 2 parts. The way back copies if it must. */
+ng_tensor *ng_as_real(ng_tensor *t);
+ng_tensor *ng_as_complex(ng_tensor *t);
+/* One after another along an axis, in their promoted type (concat.c). */
+ng_tensor *ng_concat(ng_tensor *const *parts, size_t count, int axis);
 bool ng_broadcast_shapes(ng_shape a, ng_shape b, ng_shape *out);
-/* Uninitialised, with t's shape; column-major if t is a column-major matrix, else row-major. */
+/* Uninitialised and dense, with t's shape and its order of axes in memory. */
 ng_tensor *ng_empty_like(const ng_tensor *t, ng_dtype dtype);
+/* The same for another shape of as many axes. */
+ng_tensor *ng_empty_in_order(const ng_tensor *t, ng_dtype dtype, ng_shape shape);
 bool ng_is_column_major(const ng_tensor *t);
 
 /* ---- Element by element (map.c) ---- */
 
-/* A tensor, or a number if `tensor` is NULL. */
 typedef struct {
-    ng_tensor *tensor;
-    float number;
-} ng_value;
-#define NG_TENSOR(t) ((ng_value){.tensor = (t)})
-#define NG_NUMBER(x) ((ng_value){.number = (x)})
-
-typedef struct {
-    int function, activation; /* NG_MAP_..., NG_ACT_... */
+    int function, activation; /* NG_MAP_... (codes.h and functions.h), NG_ACT_... */
     ng_value a, b, c;
 } ng_formula;
 #define NG_FORMULA(function_name, ...) ((ng_formula){.function = function_name, __VA_ARGS__})
 
-/* Broadcasts. The result has the inputs' type if they agree, and is f32 otherwise. */
+/* The type in which two types meet: that of the higher kind (bool, integer, float, complex), and
+ * within a kind the smallest that holds both. */
+ng_dtype ng_promote(ng_dtype a, ng_dtype b);
+/* Broadcasts and promotes. The result is laid out like the first input of its shape. */
 ng_tensor *ng_map(ng_formula formula);
-/* Into an existing tensor that overlaps no input. No gradient. */
+/* Into an existing tensor of any type, which is exactly an input or overlaps none. No gradient. */
 ng_tensor *ng_map_into(ng_tensor *out, ng_formula formula);
+/* The same for any target that may be changed: see ng_assign. Fails if it would lose a kind. */
+bool ng_update(ng_tensor *target, ng_formula formula);
 ng_tensor *ng_add(ng_tensor *a, ng_tensor *b);
 ng_tensor *ng_mul(ng_tensor *a, ng_tensor *b);
 ng_tensor *ng_scaled(ng_tensor *t, float factor);

@@ -44,7 +44,8 @@ static ng_tensor *number_operand(ng_value value) {
 }
 
 static ng_pixel_coding fixed_part(ng_coding coding) {
-    return (ng_pixel_coding){coding.curve, coding.scale.number, coding.encoded.number != 0};
+    return (ng_pixel_coding){coding.curve, ng_real_of(coding.scale),
+                             ng_real_of(coding.encoded) != 0};
 }
 
 static bool check_activations(const ng_tensor *t, int channels, const char *what) {

@@ -10,7 +10,7 @@ static void reduce_backward(ng_backward *pass, const ng_origin *origin, ng_tenso
     /* Ties share the gradient. */
     ng_tensor *winners = ng_map(NG_FORMULA(NG_MAP_AT_LEAST, .a = NG_TENSOR(origin->saved[0]),
                                            .b = NG_TENSOR(origin->saved[1])));
-    ng_tensor *ties = ng_sum_to(winners, dy->shape);
+    ng_tensor *ties = ng_sum_to(ng_cast(winners, NG_F32), dy->shape);
     ng_tensor *share = ng_map(NG_FORMULA(NG_MAP_DIV, .a = NG_TENSOR(dy), .b = NG_TENSOR(ties)));
     ng_add_gradient(pass, x, ng_mul(winners, share));
 }
@@ -54,6 +54,12 @@ ng_tensor *ng_reduce(ng_tensor *t, int function, unsigned axes, float scale) {
 
 ng_tensor *ng_sum_to(ng_tensor *t, ng_shape shape) {
     if (ng_failed()) return NULL;
+    if (t->dtype == NG_C64 && !ng_same_shape(t->shape, shape)) {
+        ng_tensor *parts = ng_as_real(t);
+        if (!parts) return NULL;
+        shape.dims[shape.ndim++] = 2;
+        return ng_as_complex(ng_sum_to(parts, shape));
+    }
     unsigned axes = 0;
     int added = t->shape.ndim - shape.ndim;
     for (int i = 0; i < t->shape.ndim; i++)

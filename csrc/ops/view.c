@@ -1,4 +1,6 @@
 /* Ops that only change how storage is indexed. */
+#include <stdlib.h>
+
 #include "internal.h"
 
 static void reshape_backward(ng_backward *pass, const ng_origin *origin, ng_tensor *dy) {
@@ -22,15 +24,23 @@ static bool resolve_shape(const ng_tensor *t, ng_shape *shape) {
                    ng_shape_text(asked).text);
 }
 
-/* If `shape` only adds or removes axes of size 1, any layout can stay as it is. */
+/* Strides for `shape` over t's memory, if each new axis lies within a run of axes that t walks as
+ * one. t is not empty. */
 static bool keep_strides(const ng_tensor *t, ng_shape shape, int64_t *strides) {
-    int from = 0;
-    for (int i = 0; i < shape.ndim; i++) {
-        strides[i] = 0;
-        if (shape.dims[i] == 1) continue;
-        while (from < t->shape.ndim && t->shape.dims[from] == 1) from++;
-        if (from == t->shape.ndim || t->shape.dims[from] != shape.dims[i]) return false;
-        strides[i] = t->strides[from++];
+    int from = t->shape.ndim;
+    int64_t left = 1, stride = 1; /* of the run */
+    for (int i = shape.ndim - 1; i >= 0; i--) {
+        if (shape.dims[i] < 1) return false;
+        while (left % shape.dims[i]) {
+            if (--from < 0) return false;
+            if (t->shape.dims[from] == 1) continue;
+            if (left == 1) stride = t->strides[from];
+            if (t->strides[from] != stride * left) return false;
+            left *= t->shape.dims[from];
+        }
+        strides[i] = stride;
+        stride *= shape.dims[i];
+        left /= shape.dims[i];
     }
     return true;
 }
@@ -110,24 +120,6 @@ ng_tensor *ng_slice(ng_tensor *t, int axis, int64_t start, int64_t count, int64_
                                        .numbers = {axis, start, count, step}});
 }
 
-static void join_backward(ng_backward *pass, const ng_origin *origin, ng_tensor *dy) {
-    int axis = (int)origin->numbers[0];
-    for (int i = 0; i < 2; i++)
-        ng_add_gradient(pass, origin->inputs[i],
-                        ng_part(dy, axis, ng_dim(origin->inputs[0], axis), i));
-}
-
-ng_tensor *ng_join(ng_tensor *a, ng_tensor *b, int axis) {
-    if (ng_failed()) return NULL;
-    ng_shape shape = a->shape;
-    shape.dims[axis] += ng_dim(b, axis);
-    ng_tensor *out = ng_empty(a->device, a->dtype, shape);
-    ng_assign(ng_part(out, axis, ng_dim(a, axis), false), NG_TENSOR(ng_detach(a)));
-    ng_assign(ng_part(out, axis, ng_dim(a, axis), true), NG_TENSOR(ng_detach(b)));
-    return ng_derive(out,
-                     (ng_origin){.backward = join_backward, .inputs = {a, b}, .numbers = {axis}});
-}
-
 bool ng_broadcast_shapes(ng_shape a, ng_shape b, ng_shape *out) {
     ng_shape result = {.ndim = NG_MAX(a.ndim, b.ndim)};
     for (int back = 1; back <= result.ndim; back++) {
@@ -149,16 +141,10 @@ static void broadcast_backward(ng_backward *pass, const ng_origin *origin, ng_te
 ng_tensor *ng_broadcast(ng_tensor *t, ng_shape shape) {
     if (ng_failed()) return NULL;
     if (ng_same_shape(t->shape, shape)) return t;
+    if (!ng_check_broadcast(t, shape)) return NULL;
     int64_t strides[NG_MAX_DIMS] = {0};
-    int added = shape.ndim - t->shape.ndim;
-    for (int i = 0; i < t->shape.ndim; i++) {
-        if (added < 0 || (t->shape.dims[i] != 1 && t->shape.dims[i] != shape.dims[added + i])) {
-            ng_fail(NG_VALUE_ERROR, "cannot broadcast shape %s to %s", ng_shape_text(t->shape).text,
-                    ng_shape_text(shape).text);
-            return NULL;
-        }
+    for (int i = 0, added = shape.ndim - t->shape.ndim; i < t->shape.ndim; i++)
         strides[added + i] = t->shape.dims[i] == 1 ? 0 : t->strides[i];
-    }
     return ng_derive(ng_view(t, shape, strides, t->offset),
                      (ng_origin){.backward = broadcast_backward, .inputs = {t}});
 }
@@ -178,11 +164,62 @@ bool ng_is_column_major(const ng_tensor *t) {
 }
 
 ng_tensor *ng_empty_like(const ng_tensor *t, ng_dtype dtype) {
-    if (ng_failed()) return NULL;
-    ng_tensor *out = ng_empty(t->device, dtype, t->shape);
-    if (out && ng_is_column_major(t)) {
-        out->strides[0] = 1;
-        out->strides[1] = t->shape.dims[0];
+    return ng_failed() ? NULL : ng_empty_in_order(t, dtype, t->shape);
+}
+
+ng_tensor *ng_empty_in_order(const ng_tensor *t, ng_dtype dtype, ng_shape shape) {
+    ng_tensor *out = ng_empty(t->device, dtype, shape);
+    if (!out || ng_is_row_major(t)) return out;
+    const int64_t *dims = shape.dims;
+    for (int i = 0; i < t->shape.ndim; i++)
+        if (dims[i] > 1 && !t->strides[i]) return out;
+    for (int i = 0; i < t->shape.ndim; i++) {
+        out->strides[i] = 1;
+        for (int j = 0; j < t->shape.ndim; j++) {
+            int64_t gap = llabs(t->strides[i]) - llabs(t->strides[j]);
+            if (gap > 0 || (gap == 0 && j > i)) out->strides[i] *= dims[j];
+        }
     }
     return out;
+}
+
+static void as_real_backward(ng_backward *pass, const ng_origin *origin, ng_tensor *dy) {
+    ng_add_gradient(pass, origin->inputs[0], ng_as_complex(dy));
+}
+
+ng_tensor *ng_as_real(ng_tensor *t) {
+    if (ng_failed() || !ng_check_dtype(t, NG_C64, "a tensor to split into parts")) return NULL;
+    if (t->shape.ndim == NG_MAX_DIMS) {
+        ng_fail(NG_VALUE_ERROR, "this needs a complex tensor of under %d axes", NG_MAX_DIMS);
+        return NULL;
+    }
+    ng_shape shape = t->shape;
+    int64_t strides[NG_MAX_DIMS];
+    for (int i = 0; i < shape.ndim; i++) strides[i] = 2 * t->strides[i];
+    strides[shape.ndim] = 1;
+    shape.dims[shape.ndim++] = 2;
+    ng_tensor *view = ng_view(t, shape, strides, 2 * t->offset);
+    if (view) view->dtype = NG_F32;
+    return ng_derive(view, (ng_origin){.backward = as_real_backward, .inputs = {t}});
+}
+
+static void as_complex_backward(ng_backward *pass, const ng_origin *origin, ng_tensor *dy) {
+    ng_add_gradient(pass, origin->inputs[0], ng_as_real(dy));
+}
+
+ng_tensor *ng_as_complex(ng_tensor *t) {
+    if (ng_failed() || !ng_check_ndim(t, 1, NG_MAX_DIMS, "a tensor of parts") ||
+        !ng_check_shape(t, ng_with_last(t->shape, 2), "a tensor of parts"))
+        return NULL;
+    ng_shape shape = t->shape;
+    bool paired = t->dtype == NG_F32 && t->strides[shape.ndim - 1] == 1 && t->offset % 2 == 0;
+    for (int i = 0; i < t->shape.ndim - 1; i++)
+        paired &= t->strides[i] % 2 == 0 || shape.dims[i] < 2;
+    if (!paired && !(t = ng_copy_into(ng_empty(t->device, NG_F32, t->shape), t))) return NULL;
+    shape.ndim = t->shape.ndim - 1;
+    int64_t strides[NG_MAX_DIMS];
+    for (int i = 0; i < shape.ndim; i++) strides[i] = t->strides[i] / 2;
+    ng_tensor *view = ng_view(t, shape, strides, t->offset / 2);
+    if (view) view->dtype = NG_C64;
+    return ng_derive(view, (ng_origin){.backward = as_complex_backward, .inputs = {t}});
 }

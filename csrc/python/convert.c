@@ -54,15 +54,6 @@ int ng_py_activation(PyObject *object, void *activation) {
                                              "activation (relu2, gelu, silu)", activation);
 }
 
-int ng_py_map_function(PyObject *object, void *function) {
-    static const char *const names[] = {[NG_MAP_ADD] = "add",      [NG_MAP_SUB] = "subtract",
-                                        [NG_MAP_MUL] = "multiply", [NG_MAP_DIV] = "divide",
-                                        [NG_MAP_FMA] = "fma",      [NG_MAP_MAX] = "maximum",
-                                        [NG_MAP_EXP] = "exp",      [NG_MAP_LOG] = "log",
-                                        [NG_MAP_SQRT] = "sqrt",    [NG_MAP_ACT] = "activate"};
-    return ng_py_choose(object, names, NG_COUNT(names), "function", function);
-}
-
 int ng_py_reduce_function(PyObject *object, void *function) {
     static const char *const names[] = {[NG_REDUCE_SUM] = "sum", [NG_REDUCE_MAX] = "max"};
     return ng_py_choose(object, names, NG_COUNT(names), "reduction", function);

@@ -18,9 +18,11 @@ NG_FUNCTION(full) {
     ng_device *device;
     ng_dtype dtype;
     ng_shape shape;
-    float number;
-    NG_PARSE("O&O&O&f", ng_py_device, &device, ng_py_dtype, &dtype, ng_py_shape, &shape, &number);
-    NG_RETURN_TENSOR(ng_full(device, dtype, shape, number));
+    ng_value number;
+    NG_PARSE("O&O&O&O&", ng_py_device, &device, ng_py_dtype, &dtype, ng_py_shape, &shape,
+             ng_py_value, &number);
+    NG_RETURN_TENSOR(
+        ng_map_into(ng_empty(device, dtype, shape), NG_FORMULA(NG_MAP_COPY, .a = number)));
 }
 
 NG_FUNCTION(to) {
@@ -76,11 +78,33 @@ NG_FUNCTION(assign) {
     NG_RETURN_NONE(ng_assign(target, value));
 }
 
-NG_FUNCTION(map) {
-    ng_formula f = {0};
-    NG_PARSE("O&O&|O&O&O&", ng_py_map_function, &f.function, ng_py_value, &f.a, ng_py_value, &f.b,
-             ng_py_value, &f.c, ng_py_activation, &f.activation);
-    NG_RETURN_TENSOR(ng_map(f));
+NG_FUNCTION(as_real) {
+    ng_tensor *t;
+    NG_PARSE("O&", TENSOR(t));
+    NG_RETURN_TENSOR(ng_as_real(t));
+}
+
+NG_FUNCTION(as_complex) {
+    ng_tensor *t;
+    NG_PARSE("O&", TENSOR(t));
+    NG_RETURN_TENSOR(ng_as_complex(t));
+}
+
+static PyObject *concat(PyObject *objects, int axis, ng_tensor **parts) {
+    if (!parts) return ng_py_raise();
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(objects); i++)
+        if (!ng_py_tensor(PyTuple_GET_ITEM(objects, i), (void *)&parts[i])) return NULL;
+    NG_RETURN_TENSOR(ng_concat(parts, (size_t)PyTuple_GET_SIZE(objects), axis));
+}
+
+NG_FUNCTION(concat) {
+    PyObject *objects;
+    int axis;
+    NG_PARSE("O!i", &PyTuple_Type, &objects, &axis);
+    ng_tensor **parts = (ng_tensor **)ng_calloc(PyTuple_GET_SIZE(objects), sizeof *parts);
+    PyObject *result = concat(objects, axis, parts);
+    free((void *)parts);
+    return result;
 }
 
 NG_FUNCTION(reduce) {
@@ -247,12 +271,19 @@ NG_FUNCTION(gradients) {
 }
 
 static PyMethodDef functions[] = {
-    NG_ENTRY(allocate),  NG_ENTRY(full),         NG_ENTRY(to),           NG_ENTRY(copy),
-    NG_ENTRY(detach),    NG_ENTRY(reinterpret),  NG_ENTRY(reshape),      NG_ENTRY(permute),
-    NG_ENTRY(broadcast), NG_ENTRY(slice),        NG_ENTRY(assign),       NG_ENTRY(map),
-    NG_ENTRY(reduce),    NG_ENTRY(matmul),       NG_ENTRY(low_rank_sum), NG_ENTRY(norm),
-    NG_ENTRY(layers),    NG_ENTRY(attention),    NG_ENTRY(embed),        NG_ENTRY(cross_entropy),
-    NG_ENTRY(dropout),   NG_ENTRY(grad_enabled), NG_ENTRY(gradients),    {0},
+    NG_ENTRY(allocate),     NG_ENTRY(full),
+    NG_ENTRY(to),           NG_ENTRY(copy),
+    NG_ENTRY(detach),       NG_ENTRY(reinterpret),
+    NG_ENTRY(reshape),      NG_ENTRY(permute),
+    NG_ENTRY(broadcast),    NG_ENTRY(slice),
+    NG_ENTRY(assign),       NG_ENTRY(as_real),
+    NG_ENTRY(as_complex),   NG_ENTRY(concat),
+    NG_ENTRY(reduce),       NG_ENTRY(matmul),
+    NG_ENTRY(low_rank_sum), NG_ENTRY(norm),
+    NG_ENTRY(layers),       NG_ENTRY(attention),
+    NG_ENTRY(embed),        NG_ENTRY(cross_entropy),
+    NG_ENTRY(dropout),      NG_ENTRY(grad_enabled),
+    NG_ENTRY(gradients),    {0},
 };
 
 int ng_py_add_ops(PyObject *module) {

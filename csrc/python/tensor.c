@@ -2,6 +2,7 @@
 #include "tensor.h"
 
 #include "../device.h"
+#include "../program.h"
 
 typedef struct {
     PyObject ob_base;
@@ -10,17 +11,28 @@ typedef struct {
 
 static PyTypeObject base_type;
 static PyTypeObject *public_type = &base_type;
+static PyObject *dtype_names[NG_DTYPES];
 
 static ng_tensor *tensor_of(PyObject *self) { return ((tensor_object *)self)->tensor; }
+
+static void hold(PyObject *self, ng_tensor *t) {
+    ((tensor_object *)self)->tensor = ng_retain(t);
+    t->handle = self;
+    t->storage->handles++;
+}
+
+static void let_go(PyObject *self, ng_tensor *t) {
+    if (t->handle == self) t->handle = NULL;
+    t->storage->handles--;
+    ng_release(t);
+}
 
 PyObject *ng_py_wrap(ng_tensor *t) {
     if (!t) Py_RETURN_NONE;
     if (t->handle && Py_REFCNT((PyObject *)t->handle) > 0) return Py_NewRef((PyObject *)t->handle);
-    tensor_object *self = (tensor_object *)public_type->tp_alloc(public_type, 0);
-    if (!self) return NULL;
-    self->tensor = ng_retain(t);
-    t->handle = self;
-    return (PyObject *)self;
+    PyObject *self = public_type->tp_alloc(public_type, 0);
+    if (self) hold(self, t);
+    return self;
 }
 
 PyObject *ng_py_wrap_all(ng_tensor *const *tensors, size_t count) {
@@ -36,7 +48,7 @@ PyObject *ng_py_wrap_all(ng_tensor *const *tensors, size_t count) {
 }
 
 int ng_py_tensor(PyObject *object, void *tensor) {
-    if (!PyObject_TypeCheck(object, &base_type)) {
+    if (!ng_py_as_tensor(object)) {
         PyErr_Format(PyExc_TypeError, "expected a Tensor, not %s; convert it with ng.asarray()",
                      Py_TYPE(object)->tp_name);
         return 0;
@@ -45,19 +57,15 @@ int ng_py_tensor(PyObject *object, void *tensor) {
     return 1;
 }
 
-int ng_py_value(PyObject *object, void *value) {
-    if (PyObject_TypeCheck(object, &base_type)) {
-        *(ng_value *)value = NG_TENSOR(tensor_of(object));
-        return 1;
-    }
-    *(ng_value *)value = NG_NUMBER((float)PyFloat_AsDouble(object));
-    return !PyErr_Occurred();
+PyTypeObject *ng_py_tensor_type(void) { return public_type; }
+
+ng_tensor *ng_py_as_tensor(PyObject *object) {
+    bool is_tensor = Py_IS_TYPE(object, public_type) || PyObject_TypeCheck(object, &base_type);
+    return is_tensor ? tensor_of(object) : NULL;
 }
 
 static void tensor_dealloc(PyObject *self) {
-    ng_tensor *t = tensor_of(self);
-    if (t->handle == self) t->handle = NULL;
-    ng_release(t);
+    let_go(self, tensor_of(self));
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -79,8 +87,11 @@ static PyObject *integers(const int64_t *values, int count) {
         return (expression);                                                                       \
     }
 GETTER(shape, integers(t->shape.dims, t->shape.ndim))
+GETTER(ndim, PyLong_FromLong(t->shape.ndim))
+GETTER(size, PyLong_FromLongLong(ng_size(t)))
+GETTER(nbytes, PyLong_FromLongLong(ng_size(t) * (int64_t)ng_dtype_size(t->dtype)))
 GETTER(strides, integers(t->strides, t->shape.ndim))
-GETTER(dtype_name, PyUnicode_FromString(ng_dtype_name(t->dtype)))
+GETTER(dtype_name, Py_NewRef(dtype_names[t->dtype]))
 GETTER(device, PyUnicode_FromString(t->device->id))
 GETTER(requires_grad, PyBool_FromLong(t->requires_grad))
 GETTER(is_leaf, PyBool_FromLong(t->leaf))
@@ -96,8 +107,8 @@ static int set_requires_grad(PyObject *self, PyObject *value, void *Py_UNUSED(cl
     if (wanted < 0) return -1;
     if (!t->leaf)
         ng_fail(NG_VALUE_ERROR, "requires_grad of a computed tensor is fixed; detach() it");
-    if (wanted && !ng_is_float(t->dtype))
-        ng_fail(NG_TYPE_ERROR, "an %s tensor cannot require a gradient", ng_dtype_name(t->dtype));
+    if (wanted && !ng_is_inexact(t->dtype))
+        ng_fail(NG_TYPE_ERROR, "a tensor of %s cannot require a gradient", ng_dtype_name(t->dtype));
     if (ng_failed()) return ng_py_raise(), -1;
     t->requires_grad = wanted;
     return 0;
@@ -105,6 +116,9 @@ static int set_requires_grad(PyObject *self, PyObject *value, void *Py_UNUSED(cl
 
 static PyGetSetDef attributes[] = {
     {.name = "shape", .get = get_shape},
+    {.name = "ndim", .get = get_ndim},
+    {.name = "size", .get = get_size},
+    {.name = "nbytes", .get = get_nbytes},
     {.name = "device", .get = get_device, .doc = "The device's id, such as 'cpu' or 'vulkan:0'."},
     {.name = "requires_grad", .get = get_requires_grad, .set = set_requires_grad},
     {.name = "_strides", .get = get_strides},
@@ -179,12 +193,18 @@ static void release_buffer(PyObject *self, Py_buffer *view) {
     PyMem_Free(view->internal);
 }
 
+static Py_hash_t identity_hash(PyObject *self) { return PyBaseObject_Type.tp_hash(self); }
+
 static PyTypeObject base_type = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "nanogpt._core.TensorBase",
     .tp_basicsize = sizeof(tensor_object),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_dealloc = tensor_dealloc,
     .tp_getset = attributes,
+    .tp_as_number = &ng_py_operators,
+    .tp_as_mapping = &ng_py_subscripts,
+    .tp_richcompare = ng_py_compare,
+    .tp_hash = identity_hash,
     .tp_as_buffer = &(PyBufferProcs){get_buffer, release_buffer},
 };
 
@@ -194,6 +214,28 @@ NG_FUNCTION(set_tensor_type) {
     if (!PyType_IsSubtype(type, &base_type))
         return PyErr_Format(PyExc_TypeError, "%s does not extend TensorBase", type->tp_name);
     public_type = (PyTypeObject *)Py_NewRef(type);
+    Py_RETURN_NONE;
+}
+
+/* Assignment with a gradient makes a new tensor, which the object then stands for. Whatever else
+ * showed the old memory would be left behind, so there may be nothing. */
+NG_FUNCTION(become) {
+    PyObject *self;
+    ng_tensor *next;
+    NG_PARSE("O!O&", &base_type, &self, ng_py_tensor, &next);
+    ng_tensor *t = tensor_of(self);
+    const ng_storage *storage = t->storage;
+    if (t->leaf && t->requires_grad)
+        ng_fail(NG_STATE_ERROR,
+                "a tensor that requires_grad can only be changed inside ng.no_grad()");
+    if (storage->handles > 1 || storage->owner || storage->views_given != storage->views_returned ||
+        (ng_is_recording() && !storage->recording))
+        ng_fail(NG_STATE_ERROR, "assignment with a gradient needs a tensor that shares its memory "
+                                "with no view, array or caller; assign to its .copy()");
+    if (ng_failed()) return ng_py_raise();
+    hold(self, next);
+    let_go(self, t);
+    next->handle = self;
     Py_RETURN_NONE;
 }
 
@@ -247,8 +289,10 @@ NG_FUNCTION(write) {
 }
 
 static PyMethodDef functions[] = {
-    NG_ENTRY(set_tensor_type), NG_ENTRY(borrow), NG_ENTRY(write), {0}};
+    NG_ENTRY(set_tensor_type), NG_ENTRY(become), NG_ENTRY(borrow), NG_ENTRY(write), {0}};
 
 int ng_py_add_tensors(PyObject *module) {
+    for (int i = 0; i < NG_DTYPES; i++)
+        if (!(dtype_names[i] = PyUnicode_InternFromString(ng_dtype_name(i)))) return -1;
     return PyModule_AddType(module, &base_type) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

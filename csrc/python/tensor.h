@@ -10,6 +10,13 @@
 PyObject *ng_py_wrap(ng_tensor *t);
 /* A list of them. */
 PyObject *ng_py_wrap_all(ng_tensor *const *tensors, size_t count);
+/* NULL, with no error, for any other object. */
+ng_tensor *ng_py_as_tensor(PyObject *object);
+PyTypeObject *ng_py_tensor_type(void);
+/* The type's slots (elementwise.c, subscript.c). */
+extern PyNumberMethods ng_py_operators;
+extern PyMappingMethods ng_py_subscripts;
+PyObject *ng_py_compare(PyObject *a, PyObject *b, int comparison);
 /* For ng_borrow: drops a reference to an object, with or without the GIL. */
 void ng_py_release(void *object);
 
@@ -24,7 +31,6 @@ int ng_py_choose(PyObject *object, const char *const *names, int count, const ch
                  int *code);
 int ng_py_dtype(PyObject *object, void *dtype);
 int ng_py_activation(PyObject *object, void *activation);
-int ng_py_map_function(PyObject *object, void *function);
 int ng_py_reduce_function(PyObject *object, void *function);
 
 /* Runs `work` without the GIL in a scope of its own, and returns `result` unless it failed. */

@@ -31,7 +31,7 @@ typedef struct {
 } ng_vk_caps;
 
 #define NG_VK_MAX_BINDINGS 8
-#define NG_VK_MAX_CONSTANTS 32
+#define NG_VK_MAX_CONSTANTS 72
 #define NG_VK_PUSH_WORDS 32
 
 typedef struct {

@@ -1,41 +1,56 @@
 /* Ops in which each output has one source: map, dropout and embedding, with its gradient. */
 #include "lower_chunks.h"
 
+#define FIRST_STEP_CONSTANT 16
+
 /* Whether an operand's elements come in aligned fours along the last axis. */
-static bool is_dense(const ng_map_params *p, int operand) {
+static bool in_quads(const ng_map_params *p, int operand) {
     bool dense = p->strides[operand][p->ndim - 1] == 1 && p->start[operand] % 4 == 0;
     for (int axis = 0; axis < p->ndim - 1; axis++) dense &= p->strides[operand][axis] % 4 == 0;
-    return dense && p->shape[p->ndim - 1] % 4 == 0;
+    return dense && (p->ndim == 1 || p->shape[p->ndim - 1] % 4 == 0);
+}
+
+static uint32_t *push_axes(uint32_t *word, const int32_t *values, int ndim) {
+    for (int axis = ndim - 1; axis >= 0; axis--) *word++ = (uint32_t)values[axis];
+    return word;
+}
+
+static void push_map(uint32_t *word, const ng_map_params *p) {
+    word = push_axes(word, p->shape, p->ndim);
+    for (int place = 0; place <= p->input_count; place++) {
+        int j = place ? place - 1 : NG_MAP_OUT;
+        *word++ = (uint32_t)p->start[j];
+        word = push_axes(word, p->strides[j], p->ndim);
+    }
+    for (int i = 0; i < p->constant_count; i++) *word++ = p->constants[i];
 }
 
 bool ng_vk_lower_map(ng_vk_lowering *lowering) {
     const ng_map_params *p = &lowering->node->map;
     const ng_operand *o = lowering->node->operands;
-    bool aligned = is_dense(p, NG_MAP_OUT);
-    bool exact = p->function == NG_MAP_COPY && o[NG_MAP_A].buffer &&
-                 o[NG_MAP_A].dtype == o[NG_MAP_OUT].dtype;
-    uint32_t present = 0, dense = 0;
-    for (int j = NG_MAP_A; j <= NG_MAP_C; j++) {
-        present |= ng_vk_present(o[j]) << j;
-        dense |= (uint32_t)(aligned && o[j].buffer && is_dense(p, j)) << j;
+    bool aligned = in_quads(p, NG_MAP_OUT), floats = false, integers = false;
+    uint32_t types = 0, dense = 0;
+    uint64_t used = 0;
+    for (int j = 0; j <= NG_MAP_OUT; j++) types |= ng_vk_type(o[j]) << 4 * j;
+    for (int j = 0; j < p->input_count; j++) dense |= (uint32_t)(aligned && in_quads(p, j)) << j;
+    for (int i = 0; i < p->step_count; i++) {
+        used |= (uint64_t)1 << p->steps[i].function;
+        *(p->steps[i].type == NG_F32 ? &floats : &integers) = true;
     }
     ng_vk_dispatch dispatch = {.shader = NG_VK_VARIANT(lowering->caps, "map"),
-                               .constants = {0, aligned, p->function, p->activation, p->ndim,
-                                             present, dense, ng_vk_type(o[0]), ng_vk_type(o[1]),
-                                             ng_vk_type(o[2]), ng_vk_type(o[3]), exact},
-                               .bindings = {o[0], o[1], o[2], o[3]}};
-
-    uint32_t *start = dispatch.push, *strides = start + 4;
-    uint32_t *shape = strides + (ptrdiff_t)4 * NG_MAP_DIMS, *constant = shape + NG_MAP_DIMS;
-    int64_t count = 1;
-    for (int i = 0, axis = p->ndim - 1; axis >= 0; i++, axis--) {
-        shape[i] = (uint32_t)p->shape[axis];
-        count *= p->shape[axis];
-        for (int j = 0; j < 4; j++) strides[4 * i + j] = (uint32_t)p->strides[j][axis];
+                               .constants = {0, aligned, p->ndim, p->input_count, p->step_count,
+                                             p->result, types, dense, (uint32_t)used,
+                                             (uint32_t)(used >> 32), floats, integers, 4}};
+    for (int i = 0; i < p->step_count; i++) {
+        ng_map_step s = p->steps[i];
+        dispatch.constants[FIRST_STEP_CONSTANT + i] =
+            (uint32_t)(s.function | s.type << 8 | s.a << 12 | s.b << 18 | s.c << 24);
     }
-    for (int j = 0; j < 4; j++) start[j] = (uint32_t)p->start[j];
-    for (int j = 0; j < 3; j++) constant[j] = ng_vk_float_bits(p->constant[j]);
-    return ng_vk_by_items(lowering, &dispatch, aligned ? count / 4 : count);
+    for (int j = 0; j <= NG_MAP_OUT; j++) dispatch.bindings[j] = o[j];
+    push_map(dispatch.push, p);
+    int64_t count = 1;
+    for (int axis = 0; axis < p->ndim; axis++) count *= p->shape[axis];
+    return ng_vk_by_items(lowering, &dispatch, ng_vk_chunks(count));
 }
 
 bool ng_vk_lower_dropout(ng_vk_lowering *lowering) {

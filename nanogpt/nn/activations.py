@@ -8,16 +8,16 @@ __all__ = ["gelu", "relu2", "silu", "softmax"]
 
 def gelu(x: Tensor, /) -> Tensor:
     """GELU, in its tanh form."""
-    return _core.map("activate", x, 1, 0, "gelu")
+    return _core.map("gelu", x)
 
 
 def silu(x: Tensor, /) -> Tensor:
-    return _core.map("activate", x, 1, 0, "silu")
+    return _core.map("silu", x)
 
 
 def relu2(x: Tensor, /) -> Tensor:
     """max(x, 0) squared."""
-    return _core.map("activate", x, 1, 0, "relu2")
+    return _core.map("relu2", x)
 
 
 def softmax(x: Tensor, /, axis: int = -1) -> Tensor:

@@ -11,18 +11,14 @@ from ..dtypes import dtype_name, float32
 from ..tensor import Tensor, asarray
 
 Shape = int | Sequence[int]
-EXACT_IN_FLOAT32 = 2**24  # kernels take their constants in that type
 
-__all__ = ["from_dlpack", "full", "ones", "zeros"]
+__all__ = ["arange", "from_dlpack", "full", "ones", "zeros"]
 
 
 def full(
     shape: Shape, fill_value: float, *, dtype: DTypeLike = float32, device: str | None = None
 ) -> Tensor:
-    name = dtype_name(dtype)
-    if name == "int32" and not abs(fill_value) <= EXACT_IN_FLOAT32:
-        return _core.broadcast(asarray(fill_value, dtype=name, device=device), shape).copy()
-    return _core.full(device, name, shape, fill_value)
+    return _core.full(device, dtype_name(dtype), shape, fill_value)
 
 
 def zeros(shape: Shape, *, dtype: DTypeLike = float32, device: str | None = None) -> Tensor:
@@ -31,6 +27,22 @@ def zeros(shape: Shape, *, dtype: DTypeLike = float32, device: str | None = None
 
 def ones(shape: Shape, *, dtype: DTypeLike = float32, device: str | None = None) -> Tensor:
     return full(shape, 1, dtype=dtype, device=device)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+) -> Tensor:
+    if step == 0:
+        raise ValueError("step must not be 0")
+    values = np.arange(*((0, start) if stop is None else (start, stop)), step)
+    default = "float32" if values.dtype.kind == "f" else "int64"
+    return asarray(values, dtype=default if dtype is None else dtype, device=device)
 
 
 def from_dlpack(x: Any, /, *, device: str | None = "cpu") -> Tensor:

@@ -308,7 +308,7 @@ static void attend_rows(const ng_attention_params *p, const head_memory *m, int6
     for (int64_t q = 0; q < queries; q += LANES) {
         vec top, total = soften(m->scores + q, block.keys, diagonal + q, p->window, &top);
         vec_store(totals + q, total);
-        if (lse) vec_store_some(lse + q, top + vec_log(total), queries - q);
+        if (lse) vec_store_some(lse + q, top + natural_log(total), queries - q);
     }
     for (int64_t key = 0; key < block.keys; key += KEY_BLOCK)
         mix_keys(m->rows, p, key_block(block, key), m->scores + key * QUERY_BLOCK,

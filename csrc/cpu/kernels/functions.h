@@ -4,10 +4,6 @@
 
 #include "vector.h"
 
-/* ln 2 in two parts, the first so short that its whole multiples are exact. */
-#define LN2_HIGH 0.693359375f
-#define LN2_LOW (-2.12194440e-4f)
-
 /* x 2^n, for whole n from -252 to 254. */
 INLINE vec vec_scale(vec x, vec n) {
 #if defined(NG_TIER_AVX512)
@@ -18,36 +14,23 @@ INLINE vec vec_scale(vec x, vec n) {
 #endif
 }
 
+/* To the nearest whole number, and to the even one on a tie. Only below 2^22. */
+INLINE vec vec_round_small(vec x) { return (x + 0x1.8p23f) - 0x1.8p23f; }
+
 /* 2^n exp(r), with |r| <= ln(2) / 2 and a Taylor series for exp(r). */
 INLINE vec vec_exp(vec x) {
-    const float rounder = 0x1.8p23f;
     x = vec_min(vec_splat(89), vec_max(vec_splat(-104), x));
-    vec n = (x * 1.44269504f + rounder) - rounder;
+    vec n = vec_round_small(x * LOG2_E);
     vec r = (x - n * LN2_HIGH) - n * LN2_LOW;
     vec series = (r * (1.0f / 720) + 1.0f / 120) * r + 1.0f / 24;
     return vec_scale((((series * r + 1.0f / 6) * r + 0.5f) * r + 1) * r + 1, n);
 }
 
-/* n ln 2 + 2 atanh((m - 1) / (m + 1)), with x = 2^n m and m within a factor sqrt(2) of 1. */
-INLINE vec vec_log(vec x) {
-    ivec exponent = (ivec)((uvec)x - (uvec)vec_splat(0.70710678f)) >> 23;
-    vec m = (vec)((uvec)x - ((uvec)exponent << 23)), n = vec_from_ints(exponent);
-    vec s = (m - 1) / (m + 1), z = s * s;
-    vec series = (((z * (2.0f / 9) + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z + 2;
-    vec result = n * LN2_HIGH + (series * s + n * LN2_LOW);
-    vec special = vec_select(x == 0, vec_splat(-INFINITY), vec_select(x < 0, vec_splat(NAN), x));
-    return vec_select((x > 0) & (x < INFINITY), result, special);
-}
+INLINE vec vec_abs(vec x) { return (vec)((uvec)x & 0x7FFFFFFF); }
 
-/* Of the angle 2 pi turn / 2^32: Taylor series about the nearest quarter turn. */
-INLINE void vec_sincos(uvec turn, vec *sine, vec *cosine) {
-    uvec quarter = (turn + (1u << 29)) >> 30;
-    vec x = vec_from_ints((ivec)(turn - (quarter << 30))) * (6.28318531f * 0x1p-32f), z = x * x;
-    vec s = ((((z * (1.0f / 362880) - 1.0f / 5040) * z + 1.0f / 120) * z - 1.0f / 6) * z + 1) * x;
-    vec c = (((z * (1.0f / 40320) - 1.0f / 720) * z + 1.0f / 24) * z - 0.5f) * z + 1;
-    ivec odd = (quarter & 1) != 0;
-    *sine = (vec)((uvec)vec_select(odd, c, s) ^ (quarter & 2) << 30);
-    *cosine = (vec)((uvec)vec_select(odd, s, c) ^ ((quarter + 1) & 2) << 30);
+INLINE vec vec_round(vec x) {
+    vec size = vec_abs(x), rounded = (size + 0x1p23f) - 0x1p23f;
+    return vec_select(size < 0x1p23f, (vec)((uvec)rounded | ((uvec)x & 0x80000000)), x);
 }
 
 /* As in NumPy, the maximum of anything and NaN is NaN. */

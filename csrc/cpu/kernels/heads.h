@@ -5,6 +5,7 @@
 #ifndef NG_CPU_HEADS_H
 #define NG_CPU_HEADS_H
 
+#include "reals.h"
 #include "rows.h"
 #include "tile.h"
 

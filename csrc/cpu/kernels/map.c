@@ -1,11 +1,15 @@
-/* NG_OP_MAP. The two innermost axes are cut into patches, and a task owns some patches. An operand
- * whose patch is not contiguous f32 passes through a buffer that is, so that each function is one
- * plain loop. */
+/* NG_OP_MAP. The two innermost axes are cut into patches, and a task owns some patches. It takes a
+ * patch through all the steps, with the registers in its cache. An operand is its own register
+ * where it is contiguous and of that type. */
+#include "map.h"
+
 #include "rows.h"
 #include "tile.h"
 
 #define PATCH 2048
-#define TURNED_COLUMNS 64 /* of a patch, if an input's elements are neighbours down its columns */
+#define CHAIN_PATCH 512   /* of a longer formula, whose registers must share the first cache */
+#define TURNED_COLUMNS 32 /* of a patch, if an input's elements are neighbours down its columns */
+#define REGISTERS (NG_MAP_INPUTS + NG_MAP_STEPS)
 
 /* One operand's part of a patch. Steps are in elements. */
 typedef struct {
@@ -16,8 +20,9 @@ typedef struct {
 
 typedef struct {
     const ng_node *node;
-    int64_t height, width; /* of the two innermost axes */
-    int64_t rows, columns; /* of a patch */
+    int64_t height, width;    /* of the two innermost axes */
+    int64_t rows, columns;    /* of a patch */
+    uint8_t slots[REGISTERS]; /* in the workspace; slot 0 is for conversions */
 } mapping;
 
 INLINE void copy_as(size_t size, view to, view from, int64_t rows, int64_t columns) {
@@ -27,7 +32,7 @@ INLINE void copy_as(size_t size, view to, view from, int64_t rows, int64_t colum
         if (to.step == 1 && from.step == 1 && columns >= LANES) {
             memmove(target, source, columns * size);
         } else if (to.step == 1 && from.step == 0 && columns >= LANES) {
-            uint32_t bits;
+            uint64_t bits;
             memcpy(&bits, source, size);
             for (int64_t j = 0; j < columns; j++) memcpy(target + j * size, &bits, size);
         } else {
@@ -44,6 +49,8 @@ static void copy(view to, view from, int64_t rows, int64_t columns) {
     if (size == 4 && to.step == 1 && from.row_step == 1 && from.step > 1 && columns % LANES == 0)
         TIERED(pack_transposed)(to.data, to.row_step, (matrix){from.data, NG_F32, from.step},
                                 columns, rows);
+    else if (size == 8)
+        copy_as(8, to, from, rows, columns);
     else if (size == 4)
         copy_as(4, to, from, rows, columns);
     else if (size == 2)
@@ -56,128 +63,163 @@ static bool is_dense(view v, int64_t rows, int64_t columns) {
     return v.step == 1 && (rows == 1 || v.row_step == columns);
 }
 
-static void fill(float *buffer, float value, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES) vec_store(buffer + i, vec_splat(value));
+static void widen(void *restrict to, const void *restrict from, ng_dtype dtype, int64_t count) {
+    const uint8_t *bytes = from;
+    if (dtype == NG_U8)
+        for (int64_t i = 0; i < count; i++) ((int32_t *)to)[i] = bytes[i];
+    else if (dtype == NG_BOOL)
+        for (int64_t i = 0; i < count; i++) ((int32_t *)to)[i] = bytes[i] != 0;
+    else
+        row_widen(to, from, dtype, 0, count);
 }
 
-/* The patch as contiguous floats: in `buffer`, unless it is that already. */
-static const float *gather(view from, int64_t rows, int64_t columns, float *buffer, void *spare) {
+static void narrow(void *restrict to, ng_dtype dtype, const void *restrict from, int64_t count) {
+    if (ng_dtype_size(dtype) == 1)
+        for (int64_t i = 0; i < count; i++) ((uint8_t *)to)[i] = (uint8_t)((int32_t *)from)[i];
+    else
+        row_narrow(to, dtype, 0, from, count);
+}
+
+/* The patch as a register: in `slot`, unless it is that already. */
+static const void *gather(view from, int64_t rows, int64_t columns, void *slot, void *spare) {
+    bool narrower = ng_dtype_size(from.dtype) < 4;
     if (!is_dense(from, rows, columns)) {
-        view dense = {from.dtype == NG_F32 ? buffer : spare, from.dtype, columns, 1};
+        view dense = {narrower ? spare : slot, from.dtype, columns, 1};
         copy(dense, from, rows, columns);
         from = dense;
     }
-    if (from.dtype == NG_F32) return from.data;
-    row_widen(buffer, from.data, from.dtype, 0, rows * columns);
-    return buffer;
+    if (narrower) widen(slot, from.data, from.dtype, rows * columns);
+    return narrower ? slot : from.data;
 }
 
-static void scatter(view to, const float *results, int64_t rows, int64_t columns, void *spare) {
-    bool dense = is_dense(to, rows, columns);
-    row_narrow(dense ? to.data : spare, to.dtype, 0, results, rows * columns);
-    if (!dense) copy(to, (view){spare, to.dtype, columns, 1}, rows, columns);
+static void scatter(view to, const void *results, int64_t rows, int64_t columns, void *spare) {
+    if (ng_dtype_size(to.dtype) < 4) {
+        void *narrowed = is_dense(to, rows, columns) ? to.data : spare;
+        narrow(narrowed, to.dtype, results, rows * columns);
+        results = narrowed;
+    }
+    if (results != to.data) copy(to, (view){(void *)results, to.dtype, columns, 1}, rows, columns);
 }
 
-static int input_count(int function) {
-    switch (function) {
-    case NG_MAP_COPY:
-    case NG_MAP_EXP:
-    case NG_MAP_LOG:
-    case NG_MAP_SQRT: return 1;
-    case NG_MAP_SELECT:
-    case NG_MAP_FMA:
-    case NG_MAP_SLOPE: return 3;
-    default: return 2;
+static void *slot_of(const mapping *m, int slot, const ng_worker *worker) {
+    int64_t floats = 2 * ng_round_up(m->rows * m->columns, CACHE_LINE) + 3 * CACHE_LINE;
+    return worker->workspace + slot * floats;
+}
+
+static void fill_constants(const mapping *m, const ng_worker *worker) {
+    const ng_map_params *p = &m->node->map;
+    for (int i = 0; i < p->step_count; i++) {
+        ng_map_step step = p->steps[i];
+        if (step.function != NG_MAP_CONSTANT) continue;
+        copy((view){slot_of(m, m->slots[NG_MAP_INPUTS + i], worker), step.type, 0, 1},
+             (view){(void *)&p->constants[step.a], step.type, 0, 0}, 1, m->rows * m->columns);
     }
 }
 
-#define A vec_load_some(a + i, count - i)
-#define B vec_load_some(b + i, count - i)
-#define C vec_load_some(c + i, count - i)
-#define EACH(result)                                                                               \
-    for (int64_t i = 0; i < count; i += LANES) vec_store_some(out + i, result, count - i)
-
-static void apply(const ng_map_params *p, float *out, const float *const in[3], int64_t count) {
-    const float *a = in[0], *b = in[1], *c = in[2];
-    const int activation = p->activation;
-    switch (p->function) {
-    case NG_MAP_ADD: EACH(A + B); break;
-    case NG_MAP_SUB: EACH(A - B); break;
-    case NG_MAP_MUL: EACH(A * B); break;
-    case NG_MAP_DIV: EACH(A / B); break;
-    case NG_MAP_FMA: EACH(A * B + C); break;
-    case NG_MAP_MAX: EACH(vec_max_or_nan(A, B)); break;
-    case NG_MAP_AT_LEAST: EACH(vec_select(A >= B, vec_splat(1), vec_splat(0))); break;
-    case NG_MAP_SELECT: EACH(vec_select(A != 0, B, C)); break;
-    case NG_MAP_EXP: EACH(vec_exp(A)); break;
-    case NG_MAP_LOG: EACH(vec_log(A)); break;
-    case NG_MAP_SQRT: EACH(vec_sqrt(A)); break;
-    case NG_MAP_ACT: EACH(vec_activate(activation, A) * B); break;
-    case NG_MAP_SLOPE: EACH(vec_slope(activation, A) * B * C); break;
-    default: EACH(A);
-    }
+/* Asks for what follows a patch, so that memory works while the steps do. */
+static void prefetch_next(view v, int64_t count) {
+    int64_t bytes = count * (int64_t)ng_dtype_size(v.dtype);
+    for (int64_t at = bytes; at < 2 * bytes; at += CACHE_LINE)
+        __builtin_prefetch((const void *)((uintptr_t)v.data + at), 0, 2);
 }
 
-static void map_patch(const ng_map_params *p, const view views[4], int64_t rows, int64_t columns,
-                      ng_worker *worker) {
-    view out = views[NG_MAP_OUT], a = views[NG_MAP_A];
-    if (p->function == NG_MAP_COPY && a.data && a.dtype == out.dtype) {
-        copy(out, a, rows, columns);
+static void map_patch(const mapping *m, const view *views, int64_t rows, int64_t columns,
+                      const ng_worker *worker) {
+    const ng_map_params *p = &m->node->map;
+    view out = views[NG_MAP_OUT];
+    if (!p->step_count && views[p->result].dtype == out.dtype) {
+        copy(out, views[p->result], rows, columns);
         return;
     }
-    float (*buffers)[PATCH + CACHE_LINE] = (void *)worker->workspace;
-    float *results = buffers[NG_MAP_OUT], *spare = buffers[NG_MAP_OUT + 1];
-    int64_t count = rows * columns;
-    const float *in[3] = {buffers[0], buffers[1], buffers[2]};
-    for (int j = 0; j < input_count(p->function); j++) {
-        if (views[j].data)
-            in[j] = gather(views[j], rows, columns, buffers[j], spare);
-        else if (worker->memo < count)
-            fill(buffers[j], p->constant[j], count);
+    const void *registers[REGISTERS];
+    void *spare = slot_of(m, 0, worker);
+    for (int j = 0; j < p->input_count; j++) {
+        registers[j] = gather(views[j], rows, columns, slot_of(m, m->slots[j], worker), spare);
+        if (p->step_count > 2 && views[j].step == 1) prefetch_next(views[j], rows * columns);
     }
-    worker->memo = NG_MAX(worker->memo, count); /* so many of each constant are in place */
-    bool direct = out.dtype == NG_F32 && is_dense(out, rows, columns);
-    apply(p, direct ? out.data : results, in, count);
-    if (!direct) scatter(out, results, rows, columns, spare);
+    bool direct = ng_dtype_size(out.dtype) >= 4 && is_dense(out, rows, columns);
+    for (int i = 0, r = NG_MAP_INPUTS; i < p->step_count; i++, r++) {
+        ng_map_step step = p->steps[i];
+        int arity = ng_map_arity(step.function);
+        bool last = arity && r == p->result && i == p->step_count - 1;
+        void *to = direct && last ? out.data : slot_of(m, m->slots[r], worker);
+        registers[r] = to;
+        if (!arity) continue;
+        const void *in[3] = {registers[step.a], registers[arity > 1 ? step.b : step.a],
+                             registers[arity > 2 ? step.c : step.a]};
+        TIERED(map_step)(step, to, in, rows * columns);
+    }
+    scatter(out, registers[p->result], rows, columns, spare);
 }
 
 static int64_t row_step(const ng_map_params *p, int j) {
     return p->ndim > 1 ? p->strides[j][p->ndim - 2] : 0;
 }
 
+static view view_at(const ng_node *node, int j, const int64_t *index) {
+    const ng_map_params *p = &node->map;
+    int64_t at = p->start[j];
+    for (int axis = 0; axis < p->ndim; axis++) at += index[axis] * p->strides[j][axis];
+    return (view){(void *)element_at(operand(node, j), dtype_of(node, j), at), dtype_of(node, j),
+                  row_step(p, j), p->strides[j][p->ndim - 1]};
+}
+
 static void map_patches(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
     const mapping *m = context;
     const ng_map_params *p = &m->node->map;
-    int64_t across = ng_ceil_div(m->width, m->columns), down = ng_ceil_div(m->height, m->rows);
+    if (worker->memo < 0) fill_constants(m, worker);
+    worker->memo = 0;
+    int last = p->ndim - 1;
+    int64_t index[NG_MAP_DIMS] = {0}, advance[NG_MAP_DIMS];
+    for (int64_t axis = last, rest = begin; axis >= 0; axis--) {
+        advance[axis] = axis == last ? m->columns : axis == last - 1 ? m->rows : 1;
+        int64_t places = rest ? ng_ceil_div(p->shape[axis], advance[axis]) : 1;
+        index[axis] = rest % places * advance[axis];
+        rest /= places;
+    }
     for (int64_t patch = begin; patch < end; patch++) {
-        int64_t column = patch % across * m->columns, row = patch / across % down * m->rows;
-        int64_t index[NG_MAP_DIMS], outer = patch / across / down;
-        for (int axis = p->ndim - 3; axis >= 0; outer /= p->shape[axis--])
-            index[axis] = outer % p->shape[axis];
-        view views[4];
-        for (int j = 0; j < 4; j++) {
-            view v = {operand(m->node, j), dtype_of(m->node, j), row_step(p, j),
-                      p->strides[j][p->ndim - 1]};
-            int64_t at = p->start[j] + row * v.row_step + column * v.step;
-            for (int axis = p->ndim - 3; axis >= 0; axis--) at += index[axis] * p->strides[j][axis];
-            if (v.data) v.data = (void *)element_at(v.data, v.dtype, at);
-            views[j] = v;
-        }
-        map_patch(p, views, NG_MIN(m->height - row, m->rows), NG_MIN(m->width - column, m->columns),
-                  worker);
+        view views[NG_MAP_INPUTS + 1];
+        for (int j = 0; j < p->input_count; j++) views[j] = view_at(m->node, j, index);
+        views[NG_MAP_OUT] = view_at(m->node, NG_MAP_OUT, index);
+        map_patch(m, views, last ? NG_MIN(m->height - index[last - 1], m->rows) : 1,
+                  NG_MIN(m->width - index[last], m->columns), worker);
+        for (int axis = last; axis >= 0 && (index[axis] += advance[axis]) >= p->shape[axis];)
+            index[axis--] = 0;
+    }
+}
+
+/* A register's slot is used again after its last reader, except a constant's, which stays. */
+static void assign_slots(const ng_map_params *p, uint8_t *slots) {
+    uint8_t last_reader[REGISTERS] = {0}, free_slots[REGISTERS], taken = 1, free_count = 0;
+    for (int i = 0; i < p->step_count; i++) {
+        ng_map_step step = p->steps[i];
+        const int arguments[] = {step.a, step.b, step.c};
+        for (int j = 0; j < ng_map_arity(step.function); j++)
+            last_reader[arguments[j]] = (uint8_t)(NG_MAP_INPUTS + i);
+    }
+    last_reader[p->result] = 0;
+    for (int j = 0; j < p->input_count; j++) slots[j] = taken++;
+    for (int r = NG_MAP_INPUTS; r < NG_MAP_INPUTS + p->step_count; r++) {
+        bool stays = p->steps[r - NG_MAP_INPUTS].function == NG_MAP_CONSTANT;
+        if (stays) last_reader[r] = 0;
+        slots[r] = free_count && !stays ? free_slots[--free_count] : taken++;
+        for (int read = 0; read < r; read++)
+            if (last_reader[read] == r) free_slots[free_count++] = slots[read];
     }
 }
 
 void TIERED(map)(const ng_node *node, ng_worker *caller) {
     const ng_map_params *p = &node->map;
-    mapping m = {node, p->ndim > 1 ? p->shape[p->ndim - 2] : 1, p->shape[p->ndim - 1], 0, PATCH};
-    for (int j = 0; j < 4; j++) {
-        if (operand(node, j) && row_step(p, j) == 1 && p->strides[j][p->ndim - 1] >= LANES)
-            m.columns = TURNED_COLUMNS;
-    }
-    m.columns = NG_MIN(m.columns, m.width);
-    m.rows = NG_MIN(PATCH / m.columns, m.height);
+    int64_t patch = p->step_count > 2 ? CHAIN_PATCH : PATCH;
+    mapping m = {node, p->ndim > 1 ? p->shape[p->ndim - 2] : 1, p->shape[p->ndim - 1], 0, 0, {0}};
+    bool turned = false;
+    for (int j = 0; j < p->input_count; j++)
+        turned |= row_step(p, j) == 1 && p->strides[j][p->ndim - 1] >= LANES;
+    m.columns = NG_MIN(turned ? TURNED_COLUMNS : patch, m.width);
+    m.rows = NG_MIN((turned ? PATCH : patch) / m.columns, m.height);
+    assign_slots(p, m.slots);
     int64_t patches = ng_ceil_div(m.width, m.columns) * ng_ceil_div(m.height, m.rows);
     for (int axis = 0; axis < p->ndim - 2; axis++) patches *= p->shape[axis];
-    ng_parallel(caller, map_patches, &m, patches, ng_grain(m.rows * m.columns + 4 * LANES));
+    int64_t cost = (m.rows * m.columns + 4 * LANES) * (1 + p->step_count / 2);
+    ng_parallel(caller, map_patches, &m, patches, ng_grain(cost));
 }

@@ -1,19 +1,9 @@
 /* NG_OP_SURVEY, NG_OP_FROM_IMAGES and NG_OP_TO_IMAGE. A task owns rows, which it takes in runs of
  * pixels, with each channel of a run in a plane of floats. */
 #include "kernels.h"
+#include "reals.h"
 #include "rows.h"
 
-typedef vec real;
-#define FORMULA INLINE
-#define constant vec_splat
-#define choose vec_select
-#define is_nan(v) ((v) != (v))
-#define is_finite(v) ((v) - (v) == 0)
-#define real_min vec_min
-#define real_max vec_max
-#define real_sqrt vec_sqrt
-#define real_log vec_log
-#define real_exp vec_exp
 #include "../../pixels.h"
 
 #define RUN_BINS 16

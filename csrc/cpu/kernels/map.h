@@ -1,0 +1,10 @@
+/* What the two files of NG_OP_MAP share. */
+#ifndef NG_CPU_MAP_H
+#define NG_CPU_MAP_H
+
+#include "kernels.h"
+
+/* Any step but a constant, on `count` elements. Arguments that it lacks repeat the first. */
+void TIERED(map_step)(ng_map_step step, void *out, const void *const in[3], int64_t count);
+
+#endif

@@ -1,0 +1,275 @@
+/* Turns the terms of functions.c into the steps of one NG_OP_MAP. */
+#include "formula.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "../steps.h"
+
+#define LITERAL (-1) /* the type of a term's number, until it meets a value */
+#define MOST_LITERALS NG_MAP_CONSTANTS
+
+/* A complex number stays in two registers, `at` and `imaginary`, until it must be in one. */
+typedef struct {
+    ng_dtype type; /* a register's, bool or LITERAL */
+    int at;        /* the register */
+    float number;  /* of a literal */
+    bool apart;
+    int imaginary;
+} value;
+
+typedef struct {
+    const ng_expression *expression;
+    ng_steps *steps;
+    ng_map_params *p;
+    value leaves[NG_TERM_LEAVES], literals[MOST_LITERALS];
+    unsigned leaves_read;
+    int literal_count;
+} builder;
+
+static ng_dtype held_as(ng_dtype dtype) {
+    return dtype == NG_BOOL ? dtype : ng_register_type(dtype);
+}
+
+static uint32_t float_bits(float number) {
+    uint32_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    return bits;
+}
+
+static value constant(ng_map_params *p, ng_dtype type, ng_value number) {
+    bool whole = number.kind == NG_I64 || number.kind == NG_BOOL;
+    float real = ng_real_of(number);
+    uint64_t bits = type == NG_BOOL  ? real != 0 || number.imaginary != 0
+                    : type == NG_F32 ? float_bits(real)
+                    : type == NG_C64
+                        ? float_bits(real) | (uint64_t)float_bits(number.imaginary) << 32
+                    : whole ? (uint64_t)number.integer
+                            : (uint64_t)(int64_t)real;
+    return (value){
+        .type = type, .at = ng_add_constant(p, ng_register_type(type), bits), .number = real};
+}
+
+static value literal(builder *b, ng_dtype type, float number) {
+    for (int i = 0; i < b->literal_count; i++)
+        if (b->literals[i].type == type && b->literals[i].number == number) return b->literals[i];
+    value made = constant(b->p, type, NG_NUMBER(number));
+    if (b->literal_count < MOST_LITERALS) b->literals[b->literal_count++] = made;
+    return made;
+}
+
+static value in_register(ng_dtype type, int at) { return (value){.type = type, .at = at}; }
+
+static value step(builder *b, int function, ng_dtype type, ng_dtype result, value x, value y) {
+    return in_register(result,
+                       ng_add_step(b->p, function, ng_register_type(type), (int[3]){x.at, y.at}));
+}
+
+static value pair_of(value x, value y) { return (value){NG_C64, x.at, 0, true, y.at}; }
+
+static int register_of(builder *b, value x) {
+    return x.apart ? ng_add_step(b->p, NG_MAP_COMPLEX, NG_F32, (int[3]){x.at, x.imaginary}) : x.at;
+}
+
+/* NG_MAP_REAL or NG_MAP_IMAG. */
+static value part_of(builder *b, int function, value x) {
+    if (x.type != NG_C64) return function == NG_MAP_REAL ? x : literal(b, x.type, 0);
+    if (x.apart) return in_register(NG_F32, function == NG_MAP_REAL ? x.at : x.imaginary);
+    return step(b, function, NG_C64, NG_F32, x, x);
+}
+
+static value convert(builder *b, value x, ng_dtype type) {
+    if (x.type == type) return x;
+    if (type == NG_C64) {
+        value real = convert(b, x, NG_F32);
+        return pair_of(real, literal(b, NG_F32, 0));
+    }
+    if (x.type == LITERAL) return literal(b, type, x.number);
+    if (x.type == NG_C64 && type == NG_BOOL)
+        return step(b, NG_MAP_OR, type, type, convert(b, part_of(b, NG_MAP_REAL, x), type),
+                    convert(b, part_of(b, NG_MAP_IMAG, x), type));
+    if (x.type == NG_C64) return convert(b, part_of(b, NG_MAP_REAL, x), type);
+    if (type == NG_BOOL) return step(b, NG_MAP_NOT_EQUAL, x.type, type, x, literal(b, x.type, 0));
+    return in_register(type, ng_add_cast(b->p, ng_register_type(x.type), type, x.at));
+}
+
+/* An argument becomes an input or a constant when it is first needed. */
+static value leaf(builder *b, int index) {
+    if (b->leaves_read >> index & 1) return b->leaves[index];
+    ng_value given = b->expression->leaves[index];
+    ng_dtype type = b->expression->types[index];
+    value x;
+    if (given.tensor) {
+        int at = 0;
+        while (at < b->p->input_count && b->steps->operands.at[at] != given.tensor) at++;
+        if (at == b->p->input_count) b->steps->operands.at[b->p->input_count++] = given.tensor;
+        x = convert(b, in_register(held_as(given.tensor->dtype), at), held_as(type));
+    } else {
+        x = constant(b->p, held_as(type), given);
+        if (b->expression->exact && ng_is_half(type)) x.at = ng_add_rounding(b->p, type, x.at);
+    }
+    b->leaves_read |= 1u << index;
+    return b->leaves[index] = x;
+}
+
+static value evaluate(builder *b, const ng_term *term, const value *arguments);
+
+static value primitive(builder *b, int function, ng_dtype type, const value *x) {
+    if (function == NG_MAP_REAL || function == NG_MAP_IMAG) return part_of(b, function, x[0]);
+    if (function == NG_MAP_COMPLEX) return pair_of(x[0], x[1]);
+    int registers[3];
+    for (int i = 0; i < 3; i++) registers[i] = register_of(b, x[i]);
+    int at = ng_add_step(b->p, function, ng_register_type(type), registers);
+    if (function >= NG_MAP_EQUAL && function <= NG_MAP_AT_MOST) return in_register(NG_BOOL, at);
+    return in_register(type == NG_BOOL && function == NG_MAP_ADD ? NG_I32 : type, at);
+}
+
+static value apply(builder *b, int function, value *x) {
+    if (function == NG_MAP_ACTIVATE || function == NG_MAP_ACTIVATE_SLOPE)
+        function += b->expression->activation;
+    const ng_function *f = &ng_functions[function];
+    int first = function == NG_MAP_SELECT;
+    ng_dtype type = LITERAL;
+    for (int i = first; i < f->arity; i++)
+        if (x[i].type != LITERAL) type = type == LITERAL ? x[i].type : ng_promote(type, x[i].type);
+    if (type == LITERAL) type = NG_F32;
+    for (int i = 0; i < f->arity; i++) x[i] = convert(b, x[i], i < first ? NG_BOOL : type);
+    const ng_term *special = type == NG_C64   ? f->of_complexes
+                             : type == NG_F32 ? NULL
+                                              : f->of_integers;
+    if (!special && !f->formula) return primitive(b, function, type, x);
+    return evaluate(b, special ? special : f->formula, x);
+}
+
+/* Without `arguments`, the leaves are the expression's own. */
+static value evaluate(builder *b, const ng_term *term, const value *arguments) {
+    int index = term->function - NG_TERM_A;
+    if (term->function == NG_TERM_NUMBER) return (value){.type = LITERAL, .number = term->number};
+    if (index >= 0) return arguments ? arguments[index] : leaf(b, index);
+    value x[3] = {0};
+    for (int i = 0; i < ng_functions[term->function].arity; i++)
+        x[i] = evaluate(b, term->of[i], arguments);
+    return apply(b, term->function, x);
+}
+
+static bool check_room(const ng_map_params *p) {
+    return p->result >= 0 || ng_fail(NG_STATE_ERROR, "a formula does not fit one kernel");
+}
+
+bool ng_steps_of(const ng_expression *expression, ng_steps *steps) {
+    if (ng_failed()) return false;
+    *steps = (ng_steps){.node = {.op = NG_OP_MAP}};
+    builder b = {.expression = expression, .steps = steps, .p = &steps->node.map};
+    value result = evaluate(&b, expression->term, NULL);
+    if (result.type == LITERAL) result = convert(&b, result, NG_F32);
+    steps->type = result.type;
+    b.p->result = register_of(&b, result);
+    return check_room(b.p);
+}
+
+/* ---- The layout ---- */
+
+#define OPERANDS (NG_MAP_INPUTS + 1)
+
+typedef struct {
+    int64_t size, strides[OPERANDS];
+} loop_axis;
+
+/* Along axis i of `shape`, to which t broadcasts. */
+static int64_t stride_in(const ng_tensor *t, const ng_shape *shape, int i) {
+    i -= shape->ndim - t->shape.ndim;
+    return i < 0 || t->shape.dims[i] == 1 ? 0 : t->strides[i];
+}
+
+/* Orders the axes as the output lies in memory, and merges those that every operand walks as one.
+ * Returns how many are left. */
+static int merge_axes(const ng_operands *operands, loop_axis *axes) {
+    const ng_shape *shape = &operands->at[NG_MAP_OUT]->shape;
+    int count = 0, merged = 0;
+    for (int i = 0; i < shape->ndim; i++) {
+        if (shape->dims[i] == 1) continue;
+        loop_axis next = {.size = shape->dims[i]};
+        for (int j = 0; j < OPERANDS; j++)
+            if (operands->at[j]) next.strides[j] = stride_in(operands->at[j], shape, i);
+        int at = count++;
+        for (; at && llabs(axes[at - 1].strides[NG_MAP_OUT]) < llabs(next.strides[NG_MAP_OUT]);
+             at--)
+            axes[at] = axes[at - 1];
+        axes[at] = next;
+    }
+    if (!count) axes[0] = (loop_axis){1, {1, 1, 1, 1, 1, 1, 1, 1}};
+    for (int i = 1; i < count; i++) {
+        bool joins = true;
+        for (int j = 0; j < OPERANDS; j++)
+            joins &= axes[merged].strides[j] == axes[i].strides[j] * axes[i].size;
+        if (joins)
+            axes[i].size *= axes[merged].size;
+        else
+            merged++;
+        axes[merged] = axes[i];
+    }
+    return merged + 1;
+}
+
+/* The output's axis to halve if an operand spans more than the device can bind, or -1. */
+static int too_long_axis(const ng_operands *operands) {
+    const ng_shape *shape = &operands->at[NG_MAP_OUT]->shape;
+    for (int j = 0; j < OPERANDS; j++) {
+        const ng_tensor *t = operands->at[j];
+        if (!t || t->storage->bytes <= t->device->max_operand) continue;
+        int64_t begin, end, longest = 0;
+        ng_extent(t, &begin, &end);
+        size_t bytes = (size_t)(end - begin) * ng_dtype_size(t->dtype) + t->device->alignment;
+        if (bytes <= t->device->max_operand) continue;
+        int axis = -1;
+        for (int i = 0; i < shape->ndim; i++) {
+            int64_t span = llabs(stride_in(t, shape, i)) * (shape->dims[i] - 1);
+            if (span > longest) longest = span, axis = i;
+        }
+        return axis;
+    }
+    return -1;
+}
+
+/* Work that one node cannot describe is halved. */
+static void emit(ng_node *node, const ng_operands *operands) {
+    const ng_shape *shape = &operands->at[NG_MAP_OUT]->shape;
+    ng_map_params *p = &node->map;
+    loop_axis axes[NG_MAX_DIMS];
+    p->ndim = merge_axes(operands, axes);
+    int axis = too_long_axis(operands);
+    if (axis < 0 && p->ndim <= NG_MAP_DIMS && ng_map_words(p) <= NG_MAP_WORDS) {
+        for (int i = 0; i < p->ndim; i++) {
+            p->shape[i] = (int32_t)axes[i].size;
+            for (int j = 0; j < OPERANDS; j++) p->strides[j][i] = (int32_t)axes[i].strides[j];
+        }
+        ng_emit(*node, *operands);
+        return;
+    }
+    /* Without the shortest axis, the fewest nodes are needed. */
+    for (int i = 0, given = axis; given < 0 && i < shape->ndim; i++)
+        if (shape->dims[i] > 1 && (axis < 0 || shape->dims[i] < shape->dims[axis])) axis = i;
+    for (int second = 0; second < 2 && ng_count(*shape); second++) {
+        size_t scope = ng_scope_open();
+        ng_operands part = {0};
+        for (int j = 0; j < OPERANDS; j++) {
+            ng_tensor *whole =
+                operands->at[j] ? ng_broadcast(ng_detach(operands->at[j]), *shape) : NULL;
+            part.at[j] = ng_part(whole, axis, shape->dims[axis] / 2, second);
+        }
+        if (!ng_failed()) emit(node, &part);
+        ng_scope_close(scope);
+    }
+}
+
+ng_tensor *ng_emit_steps(ng_steps *steps, ng_tensor *out) {
+    if (ng_failed()) return NULL;
+    builder b = {.steps = steps, .p = &steps->node.map};
+    for (int j = 0; j < b.p->input_count; j++)
+        if (!ng_check_broadcast(steps->operands.at[j], out->shape)) return NULL;
+    b.p->result =
+        register_of(&b, convert(&b, in_register(steps->type, b.p->result), held_as(out->dtype)));
+    steps->operands.at[NG_MAP_OUT] = out;
+    if (check_room(b.p)) emit(&steps->node, &steps->operands);
+    return ng_failed() ? NULL : out;
+}
