@@ -5,6 +5,9 @@
  * transposed. Slices depend on the shape alone and their sums are added in order, so the bits are
  * the same however the work is shared out.
  *
+ * With a short A, waiting for B to arrive from memory would be much of the time. Its blocks are
+ * then small, and each is fetched while the one before it is used.
+ *
  * With few rows and B stored [n, k], packing B would cost more than the product. The operands then
  * change roles: A is packed, and B streams from memory through the tiles. With one tile of rows and
  * B stored [k, n], a task owns a band of columns and reads B where it lies. */
@@ -20,6 +23,8 @@
 #define MAX_COLUMNS 512
 #define COPY_COST 20 /* of an element, in multiplications */
 #define FEW_ROWS 64
+#define SHORT_ROWS 256
+#define SHORT_BLOCK 256 /* the depth and the columns of a block of B, for a short A */
 #define BAND_COLUMNS 4096
 #define BAND_DEPTH 8      /* rows of B that are read side by side */
 #define TASK_FLOPS 400000 /* the least that is worth a task */
@@ -56,18 +61,21 @@ static bool has_one_tile_row(const ng_matmul_params *p) {
     return p->m <= TILE_ROWS && !p->transpose_b && p->n >= TILE_COLUMNS;
 }
 
+static bool is_short(const ng_matmul_params *p) { return p->m <= SHORT_ROWS && !p->transpose_a; }
+
 /* Cuts the result into bands of rows and blocks of columns so that the busiest thread, which copies
  * or fetches the rows of A and the columns of B of each of its blocks, finishes soonest. */
 static void cut_result(gemm *g, int64_t threads) {
     const ng_matmul_params *p = g->p;
     int64_t max_columns = NG_MIN(B_FLOATS / g->depth / TILE_COLUMNS * TILE_COLUMNS, MAX_COLUMNS);
+    if (is_short(p)) max_columns = NG_MIN(max_columns, SHORT_BLOCK);
     int64_t least_cost = INT64_MAX;
     g->bands = 1;
     g->columns = max_columns;
     for (int64_t across = 1; across <= threads; across++) {
         int64_t bands = threads / across, rows = ng_ceil_div(p->m, bands);
         int64_t blocks = ng_round_up(ng_ceil_div(p->n, max_columns), across);
-        int64_t columns = ng_round_up(ng_ceil_div(p->n, blocks), TILE_COLUMNS);
+        int64_t columns = ng_round_up(ng_ceil_div(p->n, blocks), 2 * LANES);
         int64_t cost = blocks / across * (rows * columns + COPY_COST * (rows + columns));
         if (cost < least_cost) least_cost = cost, g->bands = bands, g->columns = columns;
     }
@@ -91,7 +99,8 @@ static int64_t cuts_for(int64_t jobs, int64_t threads) {
 }
 
 static gemm plan_gemm(const ng_matmul_params *p) {
-    gemm g = {.p = p, .parts = 1, .depth = even_piece(p->k, MAX_DEPTH, LANES)};
+    gemm g = {.p = p, .parts = 1};
+    g.depth = even_piece(p->k, is_short(p) ? SHORT_BLOCK : MAX_DEPTH, LANES);
     if (p->transpose_a) {
         /* A power of two of slices, as most thread counts are. */
         for (g.depth = p->k; g.depth > TRANSPOSED_DEPTH;) g.depth = ng_ceil_div(g.depth, 2);
@@ -198,8 +207,10 @@ INLINE void multiply_tile_row(const block *blk, product *job, const float *packe
     }
 }
 
-/* `rows_after` more rows of A follow the block's. */
-static void multiply_block(const block *blk, const float *packed_b, int64_t rows_after) {
+/* Meanwhile it fetches `next_b`, and after that the rows of A ahead, of which `rows_after` follow
+ * the block's. */
+static void multiply_block(const block *blk, const float *packed_b, int64_t rows_after,
+                           lookahead next_b) {
     const float *a = blk->a.data;
     const int64_t lda = blk->a.ld;
     product job = {.a_row = lda, .a_step = 1, .ldb = TILE_COLUMNS, .depth = blk->depth};
@@ -207,9 +218,12 @@ static void multiply_block(const block *blk, const float *packed_b, int64_t rows
     for (int64_t i = 0; i < blk->rows; i += TILE_ROWS) {
         int64_t rows = NG_MIN(blk->rows - i, TILE_ROWS);
         int64_t next_rows = NG_MIN(blk->rows + rows_after - i - rows, TILE_ROWS);
+        lookahead next_a = look_ahead_at(submatrix(blk->a, i + rows, 0), next_rows, blk->depth);
+        lookahead *ahead = next_b.rows > 0 ? &next_b : &next_a;
         job.a = a + i * lda;
-        job.ahead = look_ahead_at(submatrix(blk->a, i + rows, 0), next_rows, blk->depth);
+        job.ahead = *ahead;
         multiply_tile_row(blk, &job, packed_b, i, rows);
+        *ahead = job.ahead;
     }
 }
 
@@ -249,6 +263,20 @@ static place place_of(const gemm *g, int64_t task) {
                    .column = group % g->column_blocks * g->columns};
 }
 
+/* The block of B that is packed after the one at term k. The tasks of a band each fetch a part. */
+static lookahead next_block_of_b(const gemm *g, matrix b, place at, int64_t k) {
+    const ng_matmul_params *p = g->p;
+    k += g->depth;
+    if (k >= p->k) k = 0, at.column += g->columns;
+    if (!is_short(p) || at.column >= p->n) return (lookahead){0};
+    int64_t depth = NG_MIN(p->k - k, g->depth), columns = NG_MIN(p->n - at.column, g->columns);
+    int64_t rows = p->transpose_b ? columns : depth, task = at.row / g->rows % g->band_blocks;
+    int64_t first = rows * task / g->band_blocks,
+            count = rows * (task + 1) / g->band_blocks - first;
+    return p->transpose_b ? look_ahead_at(submatrix(b, at.column + first, k), count, depth)
+                          : look_ahead_at(submatrix(b, k + first, at.column), count, columns);
+}
+
 /* Multiplies the slice that starts at term k. The worker's memo names the block of B that it holds.
  */
 static void run_slice(const gemm *g, place at, int64_t k, block *blk, ng_worker *worker) {
@@ -267,7 +295,7 @@ static void run_slice(const gemm *g, place at, int64_t k, block *blk, ng_worker 
         pack_b(space->b, blk, p->transpose_b);
     worker->memo = wanted;
     if (!p->transpose_a) {
-        multiply_block(blk, space->b, p->m - at.row - blk->rows);
+        multiply_block(blk, space->b, p->m - at.row - blk->rows, next_block_of_b(g, b, at, k));
         return;
     }
     int64_t next = k + blk->depth, next_depth = NG_MIN(p->k - next, g->depth);
