@@ -11,7 +11,7 @@ from common import HEADER, Benchmark, Settings
 
 import nanogpt as ng
 
-MODULES = ["training", "generation", "products", "features", "denoise", "tokenizer"]
+MODULES = ["training", "generation", "products", "features", "denoise", "tokenizer", "convolution"]
 
 
 def main() -> None:

@@ -9,7 +9,8 @@ import nanogpt as ng
 
 torch = pytest.importorskip("torch")
 
-ROUNDING = {"float32": 2e-6, "float16": 2e-3, "bfloat16": 2e-2}  # of the largest result
+# Of the largest result. Winograd's transforms double the error of a plain sum.
+ROUNDING = {"float32": 2e-6, "float32 in tiles": 4e-6, "float16": 2e-3, "bfloat16": 2e-2}
 
 
 @pytest.fixture(autouse=True)
@@ -21,14 +22,14 @@ def _one_torch_thread():
     torch.set_num_threads(before)
 
 
-def assert_close(t, expected, dtype="float32"):
+def assert_close(t, expected, precision):
     assert t.shape == expected.shape
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     actual = t.astype("float32").numpy()
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=ROUNDING[dtype] * largest)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=ROUNDING[precision] * largest)
 
 
-def compare(name, operands, options, dtype="float32", make_gradient=None, checked=slice(None)):
+def compare(name, operands, options, precision="float32", make_gradient=None, checked=slice(None)):
     """Runs both libraries' function on the tensors, forward and then backward."""
     ours = [t.detach() for t in operands]
     for t in ours:
@@ -37,14 +38,14 @@ def compare(name, operands, options, dtype="float32", make_gradient=None, checke
     y = getattr(ng.nn, name)(*ours, **options)
     expected = getattr(torch.nn.functional, name)(*theirs, **options)
     assert y.dtype == operands[0].dtype
-    assert_close(y, expected.detach().numpy(), dtype)
+    assert_close(y, expected.detach().numpy(), precision)
 
-    dy = make_gradient(y.shape) if make_gradient else normal(y.shape, y.device, dtype)
+    dy = make_gradient(y.shape) if make_gradient else normal(y.shape, y.device, y.dtype)
     y.backward(dy)
     expected.backward(as_torch(dy))
     for t, reference in list(zip(ours, theirs, strict=True))[checked]:
         assert t.grad.dtype == t.dtype
-        assert_close(t.grad, reference.grad.numpy(), dtype)
+        assert_close(t.grad, reference.grad.numpy(), precision)
 
 
 def as_torch(t):
@@ -132,7 +133,10 @@ def test_pooling(device, draw, function):
 
 LAYERS = {
     "slices and panels": ((2, 100, 7, 9), (72, 100, 3, 3), {"padding": 1}),
+    "tiles": ((3, 100, 13, 18), (72, 100, 3, 3), {"padding": (0, 2)}),
+    "to six channels": ((2, 160, 6, 7), (6, 160, 3, 3), {}),
     "many boxes": ((3, 16, 37, 70), (16, 16, 3, 3), {"padding": 1}),
+    "many dilated boxes": ((2, 4, 41, 70), (8, 4, 3, 3), {"dilation": 2}),
     "pointwise": ((1, 640, 5, 6), (532, 640, 1, 1), {}),
     "stem": ((2, 3, 45, 41), (48, 3, 7, 7), {"stride": 2, "padding": 3}),
     "halving": ((2, 32, 17, 16), (32, 32, 3, 3), {"stride": 2, "padding": 1}),
@@ -146,8 +150,18 @@ LAYERS = {
 @pytest.mark.parametrize("layer", LAYERS)
 def test_layers_that_are_cut_into_pieces(device, layer):
     x, weight = (normal(shape, device) for shape in LAYERS[layer][:2])
+    bias = normal(weight.shape[:1], device)
+    precision = "float32 in tiles" if (device, layer) == ("cpu", "tiles") else "float32"
     for image in (x, channels_last(x)) if device == "cpu" else (x,):
-        compare("conv2d", [image, weight, normal(weight.shape[:1], device)], LAYERS[layer][2])
+        compare("conv2d", [image, weight, bias], LAYERS[layer][2], precision)
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_a_value_that_is_not_finite_stays_within_its_windows(value):
+    """The CPU computes layers of this size in tiles, whose transforms mix neighbouring pixels."""
+    x, weight = normal((2, 16, 16, 16), "cpu"), normal((16, 16, 3, 3), "cpu")
+    x[1, 3, 0, 6] = value
+    compare("conv2d", [x, weight], {"padding": 1})
 
 
 def test_a_kernel_too_long_for_a_threads_workspace():

@@ -12,21 +12,28 @@
 #define AXES (NG_WINDOW_AXES + 1) /* the batch comes first, as an axis with one tap */
 #define PANEL_VECTORS (VECTOR_REGISTERS / 8)
 #define PANEL_COLUMNS (PANEL_VECTORS * LANES)
-#define BOX_WINDOWS 1024 /* at most */
-#define TASK_WORK 200000 /* the fewest multiplications that are worth a task */
+#define BOX_WINDOWS 1024       /* at most */
+#define PANEL_ROOM (64 * 1024) /* floats */
+#define TASK_WORK 200000       /* the fewest multiplications that are worth a task */
 
 /* ---- Products (filter_tile.c) ---- */
 
-/* For i < count and j < columns <= PANEL_COLUMNS:
- *   c[places[i] + j] = (itself with `accumulate`, else bias?[j]) + sum(A[i, k] b[k, j])
- * over k < depth, where A[i, k] = a[rows[i] + terms[k]], or with `lanewise` the j-th float from
- * there. The rows of b are padded to whole vectors. */
+/* For i < count and j < columns, with `x` short for a + rows[i] + terms[k], and sums over k <
+ * depth: c[places[i] + j] = (itself with `accumulate`, else bias?[j]) + one of these */
+typedef enum {
+    SHARED,   /* sum(x[0] b[k, j]), for at most PANEL_COLUMNS, to whole vectors of which b is padded
+               */
+    LANEWISE, /* sum(x[j] b[k, j]), likewise */
+    ACROSS,   /* sum(x[lane] b[k, j, lane]) over lanes too, for at most PANEL_VECTORS columns */
+} product_kind;
+
 typedef struct {
     const float *a, *b, *bias;
     float *c;
     const int32_t *rows, *terms, *places;
     int64_t count, depth, columns;
-    bool accumulate, lanewise;
+    product_kind kind;
+    bool accumulate;
 } gathered_product;
 void TIERED(multiply_gathered)(const gathered_product *job);
 
@@ -35,6 +42,7 @@ void TIERED(multiply_gathered)(const gathered_product *job);
 typedef struct {
     const float *data;
     int64_t row_stride, column_stride;
+    int64_t ahead; /* from an element to one that will soon be copied, and is worth fetching */
 } strided_matrix;
 
 /* Into rows that are `ld` apart. The first `room` floats of each may be overwritten. */
@@ -48,6 +56,14 @@ int64_t TIERED(list_offsets)(int32_t *table, const int64_t counts[AXES], const i
 typedef struct {
     int64_t first[AXES], count[AXES];
 } box;
+
+INLINE int64_t box_size(const box *b) {
+    return b->count[0] * b->count[1] * b->count[2] * b->count[3];
+}
+
+INLINE const int *source_strides(const ng_filter_params *p) {
+    return p->transposed ? p->grid_strides : p->image_strides;
+}
 
 /* Along an axis, the copy for a box holds `runs` runs of `length` pixels. That is one run of all
  * that the windows span, or if it is less a run for each tap. */
@@ -73,7 +89,7 @@ void TIERED(stage)(float *to, const staging *layout, const float *from, const in
 /* A column is a channel of the result. Depthwise filters are `lanewise`: a group is then
  * PANEL_COLUMNS channels, each with one input of its own. */
 typedef struct {
-    bool lanewise;
+    bool lanewise, across;           /* see product_kind */
     int64_t groups, inputs, columns; /* the last two of a group */
     int64_t all_columns;
     int64_t panels, panel_columns; /* of a group, and of all its panels but the last */
@@ -103,6 +119,11 @@ INLINE int64_t columns_of(const channel_plan *plan, int64_t group, int64_t panel
     return NG_MIN(end - first_column_of(plan, group, panel), plan->panel_columns);
 }
 
+/* Copies whole kernels to [input][tap][column], for `inputs` inputs of a panel from `first` on. */
+void TIERED(pack_kernels)(float *to, const ng_filter_params *p, const channel_plan *plan,
+                          const float *weights, int64_t group, int64_t panel, int64_t first,
+                          int64_t inputs);
+
 /* The results of a sweep along each axis, cut into equal boxes. */
 typedef struct {
     ng_sweep sweeps[AXES];
@@ -119,7 +140,7 @@ box TIERED(box_at)(const box_plan *plan, int64_t index);
 /* A thread's memory: its workspace, or for a vast kernel a part of the node's scratch. */
 typedef struct {
     float *staged, *panel;
-    int32_t *windows, *terms, *places;
+    int32_t *windows, *terms, *places, *taps;
 } room;
 
 int64_t TIERED(spilled_floats)(const channel_plan *plan);

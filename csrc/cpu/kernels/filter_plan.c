@@ -101,7 +101,7 @@ static int64_t table_size(const channel_plan *plan) {
 }
 
 static int64_t room_floats(const channel_plan *plan) {
-    return plan->staged_floats + BOX_WINDOWS * PANEL_COLUMNS + 3 * table_size(plan);
+    return plan->staged_floats + PANEL_ROOM + 4 * table_size(plan);
 }
 
 int64_t TIERED(spilled_floats)(const channel_plan *plan) {
@@ -113,8 +113,8 @@ room TIERED(room_of)(const channel_plan *plan, float *spill, const ng_worker *wo
     float *start =
         floats > NG_WORKSPACE_FLOATS ? spill + worker->index * floats : worker->workspace;
     float *panel = start + plan->staged_floats;
-    int32_t *tables = (int32_t *)(panel + BOX_WINDOWS * PANEL_COLUMNS);
-    return (room){start, panel, tables, tables + size, tables + 2 * size};
+    int32_t *tables = (int32_t *)(panel + PANEL_ROOM);
+    return (room){start, panel, tables, tables + size, tables + 2 * size, tables + 3 * size};
 }
 
 void TIERED(list_box)(const room *memory, const channel_plan *channels, const box_plan *boxes,
@@ -122,7 +122,8 @@ void TIERED(list_box)(const room *memory, const channel_plan *channels, const bo
     const ng_sweep *s = boxes->sweeps;
     const int64_t *steps = layout->tap_steps;
     TIERED(list_offsets)(memory->windows, windows->count, layout->window_steps);
+    const int64_t together = channels->across ? LANES : 1;
     TIERED(list_offsets)(memory->terms,
-                         (int64_t[]){channels->slice, s[1].taps, s[2].taps, s[3].taps},
-                         (int64_t[]){1, steps[1], steps[2], steps[3]});
+                         (int64_t[]){channels->slice / together, s[1].taps, s[2].taps, s[3].taps},
+                         (int64_t[]){together, steps[1], steps[2], steps[3]});
 }

@@ -18,6 +18,8 @@ static void copy_transposed(float *to, int64_t ld, int64_t room, strided_matrix 
     for (int64_t j = 0; j < columns; j += LANES) {
         for (int64_t i = 0; i < rows; i += LANES) {
             const float *corner = from.data + j * stride + i;
+            for (int64_t k = 0; from.ahead && k < NG_MIN(columns - j, LANES); k++)
+                __builtin_prefetch(corner + k * stride + from.ahead, 0, 2);
             if (j + LANES > columns)
                 transpose_square(to + i * ld + j, ld, room - j, corner, stride, rows - i,
                                  columns - j);
@@ -36,8 +38,10 @@ void TIERED(copy_matrix)(float *to, int64_t ld, int64_t room, strided_matrix fro
         memcpy(to, from.data, (size_t)(rows * columns) * sizeof(float));
     } else if (adjacent && columns >= LANES / 4) {
         for (int64_t i = 0; i < rows; i++, to += ld, from.data += from.row_stride) {
-            for (int64_t j = 0; j < columns; j += LANES)
+            for (int64_t j = 0; j < columns; j += LANES) {
+                if (from.ahead) __builtin_prefetch(from.data + j + from.ahead, 0, 2);
                 vec_store_some(to + j, vec_load_some(from.data + j, columns - j), room - j);
+            }
         }
     } else if (from.row_stride == 1 && NG_MIN(rows, LANES) * NG_MIN(columns, LANES) >= 4 * LANES) {
         copy_transposed(to, ld, room, from, rows, columns);
@@ -103,8 +107,8 @@ static void stage_axis(float *to, const staging *layout, int axis, const float *
         const float *first = from + (start + begin * a->step) * strides[axis];
         if (axis == AXES - 1) {
             TIERED(copy_matrix)(to + begin * a->stride, a->stride, a->stride,
-                                (strided_matrix){first, step, strides[AXES]}, end - begin,
-                                channels);
+                                (strided_matrix){first, step, strides[AXES], strides[AXES - 2]},
+                                end - begin, channels);
             continue;
         }
         for (int64_t i = begin; i < end; i++)

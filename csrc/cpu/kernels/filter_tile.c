@@ -33,7 +33,23 @@ INLINE void finish_tile(int rows, int vectors, bool whole, const gathered_produc
     }
 }
 
-INLINE void tile(int rows, int vectors, bool lanewise, bool whole, const gathered_product *job,
+INLINE void finish_across(int rows, int columns, const gathered_product *job, int64_t first,
+                          vec sums[MOST_ROWS][PANEL_VECTORS], const float *bias) {
+    float totals[MOST_ROWS * PANEL_VECTORS + LANES];
+    UNROLL for (int at = 0; at < rows * columns; at += LANES) {
+        vec some[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) some[i] =
+            at + i < rows * columns ? sums[(at + i) / columns][(at + i) % columns] : vec_splat(0);
+        vec_store(totals + at, vec_sums(some));
+    }
+    for (int64_t i = 0; i < NG_MIN(job->count - first, rows); i++) {
+        float *row = job->c + job->places[first + i];
+        const float *addends = job->accumulate ? row : bias;
+        UNROLL for (int j = 0; j < columns; j++) row[j] = addends[j] + totals[i * columns + j];
+    }
+}
+
+INLINE void tile(int rows, int vectors, product_kind kind, bool whole, const gathered_product *job,
                  int64_t first, const float *bias) {
     const float *a[MOST_ROWS], *b = job->b;
     vec sums[MOST_ROWS][PANEL_VECTORS];
@@ -41,7 +57,8 @@ INLINE void tile(int rows, int vectors, bool lanewise, bool whole, const gathere
         a[i] = job->a + job->rows[row_at(job, first, i, whole)];
         /* Keeps the compiler from redoing this sum for each term, to save registers. */
         __asm__("" : "+r"(a[i]));
-        UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = vec_load(bias + j * LANES);
+        UNROLL for (int j = 0; j < vectors; j++) sums[i][j] =
+            kind == ACROSS ? vec_splat(0) : vec_load(bias + j * LANES);
     }
     for (const int32_t *term = job->terms, *end = term + job->depth; term != end; term++) {
         const int64_t offset = *term;
@@ -50,25 +67,29 @@ INLINE void tile(int rows, int vectors, bool lanewise, bool whole, const gathere
         b += vectors * LANES;
         UNROLL for (int i = 0; i < rows; i++) {
             UNROLL for (int j = 0; j < vectors; j++) sums[i][j] +=
-                (lanewise ? vec_load(a[i] + offset + j * LANES) : vec_splat(a[i][offset])) *
+                (kind == SHARED ? vec_splat(a[i][offset])
+                                : vec_load(a[i] + offset + (kind == LANEWISE ? j * LANES : 0))) *
                 b_row[j];
         }
     }
-    finish_tile(rows, vectors, whole, job, first, sums);
+    if (kind == ACROSS)
+        finish_across(rows, vectors, job, first, sums, bias);
+    else
+        finish_tile(rows, vectors, whole, job, first, sums);
 }
 
-INLINE void all_tiles(int vectors, bool lanewise, const gathered_product *job) {
+INLINE void all_tiles(int vectors, product_kind kind, const gathered_product *job) {
     const int rows = rows_for(vectors);
     _Alignas(CACHE_LINE) float bias[PANEL_COLUMNS] = {0};
     if (job->bias && !job->accumulate)
         memcpy(bias, job->bias, (size_t)job->columns * sizeof(float));
     int64_t first = 0;
     for (; first + rows <= job->count; first += rows)
-        tile(rows, vectors, lanewise, true, job, first, bias);
+        tile(rows, vectors, kind, true, job, first, bias);
     if (job->count - first > rows / 2)
-        tile(rows, vectors, lanewise, false, job, first, bias);
+        tile(rows, vectors, kind, false, job, first, bias);
     else if (job->count > first)
-        tile(rows / 2, vectors, lanewise, false, job, first, bias);
+        tile(rows / 2, vectors, kind, false, job, first, bias);
 }
 
 #if PANEL_VECTORS == 4
@@ -78,12 +99,15 @@ INLINE void all_tiles(int vectors, bool lanewise, const gathered_product *job) {
 #endif
 
 #define DEFINE_WIDTH(vectors)                                                                      \
-    static void shared_##vectors(const gathered_product *job) { all_tiles(vectors, false, job); }  \
-    static void lanewise_##vectors(const gathered_product *job) { all_tiles(vectors, true, job); }
+    static void shared_##vectors(const gathered_product *job) { all_tiles(vectors, SHARED, job); } \
+    static void lanewise_##vectors(const gathered_product *job) {                                  \
+        all_tiles(vectors, LANEWISE, job);                                                         \
+    }                                                                                              \
+    static void across_##vectors(const gathered_product *job) { all_tiles(vectors, ACROSS, job); }
 EACH_WIDTH(DEFINE_WIDTH)
 
 void TIERED(multiply_gathered)(const gathered_product *job) {
-#define LIST_WIDTH(vectors) {shared_##vectors, lanewise_##vectors},
-    static void (*const widths[][2])(const gathered_product *) = {EACH_WIDTH(LIST_WIDTH)};
-    widths[(job->columns - 1) / LANES][job->lanewise](job);
+#define LIST_WIDTH(vectors) {shared_##vectors, lanewise_##vectors, across_##vectors},
+    static void (*const widths[][3])(const gathered_product *) = {EACH_WIDTH(LIST_WIDTH)};
+    widths[(job->columns - 1) / (job->kind == ACROSS ? 1 : LANES)][job->kind](job);
 }
