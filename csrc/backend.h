@@ -22,6 +22,7 @@ typedef struct {
     char details[768];  /* for bug reports: lines of "name: value", one of them "tiers" */
     ng_device_kind kind;
     size_t memory;
+    _Atomic bool broken; /* its driver could not open it, and `absence` says why */
     /* The rest holds once the device is open. */
     size_t alignment;        /* of operand offsets: a power of two, at most 256 */
     size_t max_buffer;       /* bytes of one allocation */

@@ -8,13 +8,16 @@ ng_device *ng_device_at(int index) {
     return index == 0 ? ng_cpu_backend.device(0) : ng_vulkan_backend.device(index - 1);
 }
 
-/* The most preferred kind, then the most memory. */
+/* One that works, then the most preferred kind, then the most memory. */
+static bool is_better(const ng_device *a, const ng_device *b) {
+    if (a->broken != b->broken) return b->broken;
+    return a->kind != b->kind ? a->kind < b->kind : a->memory > b->memory;
+}
+
 static ng_device *best_from(int first) {
     ng_device *best = NULL, *device;
     for (int i = first; (device = ng_device_at(i)); i++)
-        if (!best || device->kind < best->kind ||
-            (device->kind == best->kind && device->memory > best->memory))
-            best = device;
+        if (!best || is_better(device, best)) best = device;
     return best;
 }
 
@@ -44,9 +47,12 @@ static void fail_to_find(const char *name) {
 ng_device *ng_device_open(const char *name) {
     const char *preferred = name ? NULL : getenv("NANOGPT_DEVICE");
     if (preferred && *preferred) name = preferred;
-    ng_device *device = find(name);
-    if (!device) fail_to_find(name ? name : "");
-    return device && device->backend->open(device) ? device : NULL;
+    for (ng_device *device; (device = find(name)); ng_clear_error()) {
+        if (device->backend->open(device)) return device;
+        if (find(name) == device) return NULL; /* or else it proved broken, and there is another */
+    }
+    fail_to_find(name ? name : "");
+    return NULL;
 }
 
 const char *ng_gpu_absence(void) { return ng_vulkan_backend.absence(); }

@@ -32,23 +32,17 @@ static bool same_card(const ng_vk_physical *a, const ng_vk_physical *b) {
            memcmp(a->identity.deviceUUID, b->identity.deviceUUID, VK_UUID_SIZE) == 0;
 }
 
-static void add_device(VkPhysicalDevice handle, const ng_vk_settings *settings) {
-    ng_vk_device *device = calloc(1, sizeof *device);
-    if (!device) return;
+static void add_device(ng_vk_device *device, VkPhysicalDevice handle,
+                       const ng_vk_settings *settings) {
     const char *fault = ng_vk_probe(device, handle, settings);
     if (fault) {
         (void)snprintf(absence, sizeof absence, "%s is left out: %s", device->base.name, fault);
-        free(device);
         return;
     }
     int index = 0;
     while (index < device_count && !same_card(&devices[index]->physical, &device->physical))
         index++;
-    if (index < device_count && !ng_vk_preferred_driver(&device->physical)) {
-        free(device);
-        return;
-    }
-    free(devices[index]);
+    if (index < device_count && !ng_vk_preferred_driver(&device->physical)) return;
     devices[index] = device;
     device_count = NG_MAX(device_count, index + 1);
     device->base.backend = &ng_vulkan_backend;
@@ -56,15 +50,22 @@ static void add_device(VkPhysicalDevice handle, const ng_vk_settings *settings) 
     ng_mutex_init(&device->lock);
 }
 
+/* This happens only once, so it allocates nothing: a failure would hide a GPU for good. */
 static void find_devices(void) {
+    static ng_vk_device found[MAX_DEVICES];
     ng_vk_settings settings;
     instance = ng_vk_create_instance(&settings, absence, sizeof absence);
     if (!instance) return;
     ng_after_fork(note_fork);
     VkPhysicalDevice handles[MAX_DEVICES];
     uint32_t count = MAX_DEVICES;
-    if (vkEnumeratePhysicalDevices(instance, &count, handles) < 0) count = 0;
-    for (uint32_t i = 0; i < count; i++) add_device(handles[i], &settings);
+    VkResult result = vkEnumeratePhysicalDevices(instance, &count, handles);
+    if (result < 0) {
+        (void)snprintf(absence, sizeof absence, "no Vulkan driver found a GPU (VkResult %d)",
+                       result);
+        return;
+    }
+    for (uint32_t i = 0; i < count; i++) add_device(&found[i], handles[i], &settings);
 
     bool any_gpu = false;
     for (int i = 0; i < device_count; i++) any_gpu |= devices[i]->base.kind != NG_SOFTWARE;
@@ -96,6 +97,10 @@ static bool open_device(ng_device *base) {
     ng_lock(&device->lock);
     bool fresh = !device->handle && !device->lost && instance;
     bool ok = fresh ? ng_vk_open(device) : ng_vk_usable(device);
+    if (fresh && !ok && ng_failed() == NG_DEVICE_ERROR && !base->broken) {
+        (void)snprintf(absence, sizeof absence, "%.500s", ng_error_message());
+        base->broken = true;
+    }
     ng_unlock(&device->lock);
     return ok && ng_vk_check_validation();
 }

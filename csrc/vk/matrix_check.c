@@ -62,6 +62,7 @@ bool ng_vk_check_matrices(ng_vk_device *device) {
         matrices data = {0};
         if (multiply(device, dtype, buffer, &data) && is_right(&data, caps->matrix[dtype]))
             continue;
+        if (ng_failed() == NG_OUT_OF_MEMORY) break; /* which says nothing about the matrices */
         caps->matrix[dtype] = caps->matrix[NG_BF16] = (ng_vk_matrix_shape){0};
         ng_clear_error();
     }
@@ -69,5 +70,5 @@ bool ng_vk_check_matrices(ng_vk_device *device) {
     free(buffer);
     if (!caps->matrix[NG_F16].m) caps->tier = NG_VK_HALF;
     ng_vk_describe(device);
-    return ng_vk_usable(device);
+    return !ng_failed() && ng_vk_usable(device);
 }

@@ -243,12 +243,13 @@ void ng_vk_describe(ng_vk_device *device) {
     base->fast_f16 = f16;
 }
 
+/* Devices are probed one at a time. The best drivers offer about 300 extensions. */
 static bool list_extensions(VkPhysicalDevice handle, survey *found) {
-    uint32_t *count = &found->extension_count;
-    if (vkEnumerateDeviceExtensionProperties(handle, NULL, count, NULL) < 0) return false;
-    found->extensions = calloc(*count + 1, sizeof *found->extensions);
-    return found->extensions &&
-           vkEnumerateDeviceExtensionProperties(handle, NULL, count, found->extensions) >= 0;
+    static VkExtensionProperties offered[2048];
+    found->extensions = offered;
+    found->extension_count = NG_COUNT(offered);
+    return vkEnumerateDeviceExtensionProperties(handle, NULL, &found->extension_count, offered) >=
+           0;
 }
 
 const char *ng_vk_probe(ng_vk_device *device, VkPhysicalDevice handle,
@@ -265,13 +266,9 @@ const char *ng_vk_probe(ng_vk_device *device, VkPhysicalDevice handle,
     if (!choose_queue_family(physical)) return "it has no compute queue";
 
     survey found = {.version = properties->apiVersion};
-    bool listed = list_extensions(handle, &found);
-    if (listed) {
-        query_properties(physical, &found);
-        query_features(physical, &found);
-    }
-    free(found.extensions);
-    if (!listed) return "its driver did not list its extensions";
+    if (!list_extensions(handle, &found)) return "its driver did not list its extensions";
+    query_properties(physical, &found);
+    query_features(physical, &found);
 
     ng_vk_caps *caps = &device->caps;
     device->base.kind = kind_of(properties->deviceType);
