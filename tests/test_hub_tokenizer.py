@@ -1,15 +1,18 @@
 """tokenizer.json and chat templates."""
 
+import os
 import pickle
 import random
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from model_files import CHAT, TEXT, byte_level_tokenizer, needs_hub
 
 from nanogpt.errors import FormatError, MissingExtraError, UnknownCharacterWarning
 from nanogpt.files import read_model
-from nanogpt.tokenizers import HubTokenizer, hub
+from nanogpt.tokenizers import HubTokenizer, hub, renderer
 
 library = pytest.importorskip("tokenizers")
 jinja2 = pytest.importorskip("jinja2")
@@ -151,6 +154,54 @@ def test_pickling(tokenizer):
 def test_templates_that_fail(template, error, message):
     with pytest.raises(error, match=message):
         byte_level_tokenizer(template).encode_prompt(CHAT)
+
+
+DOUBLING = "{% set n = namespace(x=['a']) %}{% for _ in range(99) %}{% set n.x = @ %}{% endfor %}"
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits memory")
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}", " s$"),
+        ("{{ 9 ** (9 ** 9) }}", " s$"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
+        ("{{ 'ab' * messages|length * 99999 }}", "999990 characters, over the limit"),
+        ("{{ '\\ud800' }}", "surrogates"),
+        pytest.param("{{ 'a'.ljust(2 * 10**9) }}", "bytes$", marks=needs_linux),
+        pytest.param(DOUBLING.replace("@", "n.x + n.x"), "bytes$", marks=needs_linux),
+    ],
+)
+def test_a_template_is_stopped_at_its_limits(template, message, monkeypatch):
+    expected = byte_level_tokenizer().encode_prompt(CHAT)
+    with monkeypatch.context() as patch:
+        patch.setattr(renderer, "MAX_BYTES", 16 << 20)
+        patch.setattr(renderer, "MAX_SECONDS", 0.1 if message == " s$" else 10)
+        with pytest.raises(FormatError, match=message):
+            byte_level_tokenizer(template).encode_prompt(CHAT)
+    assert byte_level_tokenizer().encode_prompt(CHAT) == expected
+
+
+def test_threads_and_a_forked_child_share_no_replies():
+    def echo(i):
+        return renderer.render("{{ i }}", {"i": i}, 0) == str(i)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(echo, range(200)))
+    if hasattr(os, "fork"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that this process has threads
+            child = os.fork()
+        right = all(map(echo, range(child, child + 200)))
+        if not child:
+            os._exit(not right)
+        assert right
+        assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_limits_grow_with_the_conversation():
+    text = "a" * 2 * renderer.MAX_CHARACTERS
+    assert renderer.render("{{ text }}", {"text": text}, len(text)) == text
 
 
 def test_the_generation_block_renders_its_body():

@@ -1,16 +1,16 @@
 """Hugging Face chat templates: rendering them, and finding the messages in the result."""
 
 import contextlib
-import functools
-import json
 import re
-import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple
 
-from ..errors import FormatError, MissingExtraError
+from ..errors import FormatError
 from ..extras import require
+from ..terminal import printable
 from .base import Message
+
+_FRAME_LENGTH = 100  # characters that a template may well put around each message
 
 
 class Rendering(NamedTuple):
@@ -20,12 +20,8 @@ class Rendering(NamedTuple):
     replies: list[tuple[int, int]]
 
 
-class _Refusal(Exception):
-    """The template's own objection to a conversation."""
-
-
 class ChatTemplate:
-    """A Jinja template from a model's files. It is untrusted, so it runs in Jinja's sandbox.
+    """A Jinja template from a model's files. It is untrusted, so it runs with limits.
 
     Args:
         source: The template.
@@ -85,29 +81,15 @@ class ChatTemplate:
         return {header: frame for header, frame in frames.items() if header}
 
     def _run(self, messages: Sequence[Message], completion: bool) -> str:
+        from . import renderer
+
+        require("jinja2", "hub")
+        given = {"messages": messages, "add_generation_prompt": completion, "tools": None}
+        characters = sum(len(message["content"]) + _FRAME_LENGTH for message in messages)
         try:
-            text: str = _compile(self._source).render(
-                self._variables, messages=messages, add_generation_prompt=completion, tools=None
-            )
-        except _Refusal as error:
-            raise ValueError(f"the chat template refuses this conversation: {error}") from None
-        except MissingExtraError:
-            raise
-        except Exception as error:  # a template is a program, and may fail in any way
-            raise FormatError(f"the chat template failed: {error}") from error
-        return text
-
-
-def _refuse(message: str) -> NoReturn:
-    raise _Refusal(message)
-
-
-@functools.lru_cache(maxsize=8)
-def _compile(source: str) -> Any:
-    environment = require("jinja2.sandbox", "hub").ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
-    environment.globals.update(raise_exception=_refuse, strftime_now=time.strftime)
-    # The `generation` block only marks replies for transformers, and `with` renders the same.
-    return environment.from_string(re.sub(r"(\{%-?\s*(?:end)?)generation\b", r"\1with", source))
+            return renderer.render(self._source, {**self._variables, **given}, characters)
+        except renderer.RefusalError as error:
+            reason = printable(str(error))
+            raise ValueError(f"the chat template refuses this conversation: {reason}") from None
+        except renderer.TemplateError as error:
+            raise FormatError(f"the chat template failed: {error}") from None
