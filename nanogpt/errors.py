@@ -4,9 +4,14 @@ import sys
 import warnings
 from collections.abc import Iterable
 
+from .terminal import printable
+
 
 class Error(Exception):
     """The base of this library's exceptions."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # messages quote files, and end up in terminals
 
 
 class FormatError(Error):
@@ -61,6 +66,8 @@ class EncodedNormalWarning(UserWarning):
 
 def warn(warning: Warning) -> None:
     """Issues a warning from the line that called into this library."""
+    if type(warning) is UserWarning:
+        warning = UserWarning(printable(str(warning)))
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("nanogpt."):
         frame, level = frame.f_back, level + 1

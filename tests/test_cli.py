@@ -10,10 +10,10 @@ import time
 import numpy as np
 import pytest
 from small_models import TEXT, small_model, weights_of
+from unet_formulas import random_network, tza_bytes
 
 import nanogpt as ng
 from nanogpt.cli import main
-from nanogpt.cli.common import printable
 
 
 @pytest.fixture
@@ -161,5 +161,10 @@ def test_failures_print_their_cause(arguments, message, run):
     assert re.search(f"^nanogpt: .*{message}", err, re.MULTILINE)
 
 
-def test_control_codes_are_shown_and_not_obeyed():
-    assert printable("a\x1b[2J\x9b\tb\n") == "a\\x1b[2J\\x9b\tb\n"
+def test_info_on_a_denoisers_weights(run, tmp_path):
+    (tmp_path / "mine.tza").write_bytes(tza_bytes(random_network(2, large=True)))
+    status, out, _ = run("info", "mine.tza")
+    assert status == 0
+    assert re.search("not official.*\narchitecture +large U-Net\ninputs +colour and albedo\n", out)
+    (tmp_path / "cut.tza").write_bytes((tmp_path / "mine.tza").read_bytes()[:-9])
+    assert "cut.tza: it is truncated" in run("info", "cut.tza")[2]

@@ -7,19 +7,24 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 from ..distributed import Ranks
 from ..errors import Error
+from ..terminal import printable
 from . import denoise, generate, report, train
-from .common import cause, printable
+from .common import cause, say
 
 INTERRUPTED, BROKEN_PIPE = 130, 141  # as shells report those signals
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # the shell may have put any file's name there
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="nanogpt", description="Train and run small GPTs, and denoise renders."
-    )
+    parser = _Parser(prog="nanogpt", description="Train and run small GPTs, and denoise renders.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (train, generate, denoise, report):
         module.add_commands(commands)
@@ -40,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         status = _run(args)
     except Exception:
-        traceback.print_exc()
+        say(traceback.format_exc().rstrip(), sys.stderr)
     if status and "mpi4py.MPI" in sys.modules:
         Ranks.launched().abort(status)
     return status
@@ -57,6 +62,6 @@ def _run(args: argparse.Namespace) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would complain
         return BROKEN_PIPE
     except (Error, ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-        print(printable(f"nanogpt: {cause(error)}"), file=sys.stderr)
+        say(f"nanogpt: {cause(error)}", sys.stderr)
         return 1
     return 0

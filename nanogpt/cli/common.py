@@ -1,23 +1,21 @@
 """What the commands share."""
 
 import argparse
-import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TextIO, TypeAlias
 
 from ..device import PRECISIONS
+from ..terminal import printable
 
 if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
 else:
     Commands = argparse._SubParsersAction
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
-
-def printable(text: str) -> str:
-    """Text from a model or a file, without the codes that would steer a terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+def say(text: str, file: TextIO | None = None) -> None:
+    """Prints a line that may hold names or text from files."""
+    print(printable(text), file=file, flush=True)
 
 
 def cause(error: Exception) -> str:

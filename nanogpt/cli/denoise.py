@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import io
 import os
 import sys
 from collections import deque
@@ -17,7 +18,8 @@ from ..distributed import Ranks
 from ..errors import DeviceError, DownloadError, Error, FormatError
 from ..image_files.exr import COMPRESSIONS
 from ..image_files.files import EXR, HDR, format_of
-from .common import Commands, add_command, add_device_options, cause, printable
+from ..terminal import printable
+from .common import Commands, add_command, add_device_options, cause
 from .frames import GUIDES, Frame, holds_vectors
 from .sequences import FramePaths, plan
 
@@ -193,6 +195,14 @@ class _Batch:
         self._bar.write(printable(text), file)
 
 
+class _Complaints(io.StringIO):
+    """OpenEXR prints its complaints, which quote the file, on standard output."""
+
+    def write(self, text: str) -> int:
+        sys.stderr.write(printable(text))
+        return len(text)
+
+
 def _check_options(args: argparse.Namespace, frames: list[FramePaths]) -> None:
     has_guides = any(getattr(args, kind) or getattr(args, f"{kind}_layer") for kind in GUIDES)
     if has_guides and (args.kind != "color" or args.lightmap):
@@ -214,7 +224,7 @@ def run(args: argparse.Namespace) -> None:
     args.device = ranks.choose_device(args.device)
     frames = ranks.from_first(frames)  # listed before any rank has written an output
     batch = _Batch(frames[ranks.rank :: ranks.size], len(frames) == 1, args, sys.stdout)
-    with contextlib.redirect_stdout(sys.stderr):  # where OpenEXR prints its complaints
+    with contextlib.redirect_stdout(_Complaints()):
         batch.run()
     if (failures := ranks.total(batch.failures)) and ranks.rank == 0:
         raise Error(f"{failures:.0f} of {len(frames)} frames failed")

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..generation import Chat, Generator, Token
 from ..model import load
-from .common import Commands, add_command, add_device_options, add_model_argument, printable
+from ..terminal import printable
+from .common import Commands, add_command, add_device_options, add_model_argument
 
 _OPTIONS = {
     "max_tokens": (int, "the most new tokens"),

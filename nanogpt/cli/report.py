@@ -2,12 +2,15 @@
 
 import argparse
 import json
+from pathlib import Path
 
 from .. import _core
+from ..denoising.weights import SHA256, read_weights
+from ..denoising.workspace import Network
 from ..device import devices, open_device
 from ..files import export_model, read_model
 from ..memory import estimate_memory
-from .common import Commands, add_command, add_model_argument, printable
+from .common import Commands, add_command, add_model_argument, say
 
 MIB = 2**20
 
@@ -31,7 +34,7 @@ def list_devices(args: argparse.Namespace) -> None:
     if args.check is not None:
         from ..checkup.report import check_devices
 
-        check_devices(args.check, args.timeout, lambda line: print(printable(line), flush=True))
+        check_devices(args.check, args.timeout, say)
         return
     default = open_device(None).id
     for d in devices():
@@ -43,7 +46,32 @@ def list_devices(args: argparse.Namespace) -> None:
 
 
 def info(args: argparse.Namespace) -> None:
-    """Describe a model."""
+    """Describe a model, or a denoiser's weights: a .tza file or an official name."""
+    facts = _weights_facts(args.model) if _is_weights(args.model) else _model_facts(args)
+    for name, value in facts.items():
+        say(f"{name:13} {value}")
+
+
+def _is_weights(source: str) -> bool:
+    if not Path(source).exists():
+        return source.removesuffix(".tza") in SHA256
+    return source.lower().endswith(".tza")
+
+
+def _weights_facts(source: str) -> dict[str, object]:
+    weights = read_weights(source)
+    network = Network(weights, "cpu", "fp32")
+    return {
+        "name": network.name or "none: these are not official weights",
+        "architecture": "large U-Net" if network.large else "U-Net",
+        "inputs": ("one image", "colour and albedo", "colour, albedo and normal")[
+            network.image_count - 1
+        ],
+        "file size": f"{len(weights.data) / MIB:,.2f} MiB",
+    }
+
+
+def _model_facts(args: argparse.Namespace) -> dict[str, object]:
     file = read_model(args.model, allow_remote=args.allow_remote)
     memory = estimate_memory(file.config, batch_size=1)
     facts = file.facts({name: adapter.rank for name, adapter in file.adapters.items()})
@@ -51,11 +79,10 @@ def info(args: argparse.Namespace) -> None:
     facts["to train"] = f"{memory.training / MIB:,.1f} MiB in fp32, at batch size 1"
     if file.meta.get("meta"):
         facts["metadata"] = json.dumps(file.meta["meta"], ensure_ascii=False)
-    for name, value in facts.items():
-        print(printable(f"{name:13} {value}"))
+    return facts
 
 
 def export(args: argparse.Namespace) -> None:
     """Write a gpt2 or llama model as a folder that Hugging Face transformers loads."""
     export_model(args.folder, read_model(args.model, allow_remote=args.allow_remote))
-    print(f"Exported to {args.folder}")
+    say(f"Exported to {args.folder}")

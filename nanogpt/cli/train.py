@@ -18,7 +18,7 @@ from ..training import PRESETS, Schedule, Trainer, finetune, train
 from ..training.checkpoint import is_finished
 from ..training.options import OPTIMIZERS
 from ..training.recipes import preset_of
-from .common import Commands, add_command, add_device_options, add_model_argument
+from .common import Commands, add_command, add_device_options, add_model_argument, say
 from .generate import show
 
 SAMPLE_TOKENS = 300
@@ -210,12 +210,12 @@ def _run(args: argparse.Namespace, start: Callable[..., GPT]) -> GPT | None:
         model.save(output)
     if history.interrupted:
         if ranks.rank == 0 and history.steps:
-            print(f"Interrupted. Saved {output}; --resume goes on", file=sys.stderr)
+            say(f"Interrupted. Saved {output}; --resume goes on", sys.stderr)
         raise KeyboardInterrupt
     if ranks.rank:
         return None
     loss, kept = history.validation_loss, history.kept_step
-    print(
+    say(
         f"Saved {output}"
         + ("" if kept is None else f" as it was at step {kept}")
         + ("" if loss is None else f", validation loss {loss:.4f}")

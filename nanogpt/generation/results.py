@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..display import View, attention_table, shaded_text
+from ..terminal import printable
 
 Array = NDArray[np.float32]
 
@@ -69,7 +70,8 @@ class Generation:
     prompt_pieces: list[str] = field(default_factory=list, repr=False, compare=False)
 
     def __str__(self) -> str:
-        return self.text
+        """The text for a terminal, with any control codes spelt out."""
+        return printable(self.text)
 
     def _repr_html_(self) -> str:
         return shaded_text((token.text, token.probability) for token in self.details)
