@@ -98,3 +98,4 @@ def _write_folder(folder: Path, members: dict[str, bytes]) -> None:
             file = files.enter_context(atomic_write(folder / name))
             file.write(data)
             file.flush()
+            os.fsync(file.fileno())  # some file systems tell only now that they are full
