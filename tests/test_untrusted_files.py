@@ -4,13 +4,18 @@ import contextlib
 import json
 import random
 import struct
+import time
 import tracemalloc
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+from faulty_system import on_faulty_system_fixture  # noqa: F401
 from model_files import random_adapter, random_model, rezip, unzip, with_json
+from test_remote_files import server  # noqa: F401
 
+import nanogpt as ng
 from nanogpt.errors import Error, FormatError
 from nanogpt.files import encode_tensors, read_model, write_model
 
@@ -110,6 +115,13 @@ def test_members(members, name, data, message):
     assert_refused(rezip(members | {name: data}), message)
 
 
+def test_brackets_in_strings_are_not_nesting(members):
+    meta = {"meta": ["\\", '"' + "[{" * 99, "丢" + "[" * 99]}
+    for encoding in "utf-8", "utf-8-sig", "utf-16":
+        data = json.dumps(meta, ensure_ascii=False).encode(encoding)
+        assert read_model(rezip(members | {"meta.json": data})).meta == meta
+
+
 def patch_last_entry(data, offset, value):
     """Changes a field of the last member's record in the zip's directory."""
     at = data.rindex(b"PK\x01\x02") + offset
@@ -135,6 +147,71 @@ def test_zip_bombs(members):
     assert_refused(patch_last_entry(bomb, 24, 1000), "'zeros' is damaged")
     with pytest.raises(FormatError, match="bytes, over the limit"):
         read_model(rezip(members | {"meta.json": bytes(33 << 20)}))
+
+
+def with_shared_members(data, copies):
+    """A zip whose directory lists its last member again and again, as the worst bombs do."""
+    end = data.rindex(b"PK\x05\x06")
+    more = data[data.rindex(b"PK\x01\x02") : end] * copies
+    (size,) = struct.unpack_from("<I", data, end + 12)
+    return (
+        data[:end]
+        + more
+        + data[end : end + 12]
+        + struct.pack("<I", size + len(more))
+        + data[end + 16 :]
+    )
+
+
+def hostile_files(members, url):
+    """The costliest file of each kind, some past a limit and some just within it."""
+    training = {"optimizer.safetensors": b"", "optimizer_config.json": b"{}"}
+    zeros = rezip(members | {"zeros": bytes(48 << 20)}, zipfile.ZIP_DEFLATED)
+    overlapping = header({str(i): entry(1, 0, 4) for i in range(110_000)}, b"1234")
+    changes = {
+        "absurd tensor": {"model.safetensors": header({"a": entry(2**60, 0, 2**62)})},
+        "absurd header": {"model.safetensors": struct.pack("<Q", 99 << 20) + b"{}"},
+        "absurd config": with_json(members, "config.json", num_hidden_layers=2**24 - 1),
+        "overlapping tensors": {"model.safetensors": overlapping},
+        "parent folder": {"a/../../b": b""},
+        "deep nesting": {"meta.json": b"[" * 1_400_000},
+        "deep and wide": {
+            "meta.json": b'{"a":[' + (b"[" * 70 + b"]" * 70 + b",") * 20_000 + b"0]}"
+        },
+        "wide run": training | {"training_run.json": b"[" + b"{}," * 2_000_000 + b"0]"},
+        "cycle": {"meta.json": json.dumps({"reference": f"{url}/cycle.zip"})},
+    }
+    return {name: rezip(members | change) for name, change in changes.items()} | {
+        "bomb": patch_last_entry(zeros, 24, 2**32 - 2),
+        "bomb that hides its size": patch_last_entry(zeros, 24, 47 << 20),
+        "overlapping members": with_shared_members(rezip(members), 9000),
+        "countless members": with_shared_members(rezip(members), 300_000),
+    }
+
+
+def refuse_within_a_gigabyte(system, folder):
+    """Also prints the processor time that each takes."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
+    for path in sorted(Path(folder).iterdir()):
+        start = time.process_time()
+        with pytest.raises(FormatError) as caught:
+            ng.Trainer.load(path, "cpu", allow_remote=True)
+        print(f"{time.process_time() - start:.3f} s {path.stem}: {str(caught.value)[-70:]}")
+        assert "without optimiser state" not in str(caught.value)
+        del caught
+
+
+def test_the_worst_files_under_a_memory_cap(members, on_faulty_system, server, tmp_path):  # noqa: F811
+    for name, data in hostile_files(members, server.url).items():
+        (tmp_path / f"{name}.zip").write_bytes(data)
+    (tmp_path / "sparse").mkdir()
+    with (tmp_path / "sparse/config.json").open("wb") as file:
+        file.truncate(4 << 30)
+    out = on_faulty_system(refuse_within_a_gigabyte, str(tmp_path), OPENBLAS_NUM_THREADS="1")
+    print(out)
+    assert len(out.splitlines()) == 14
 
 
 @pytest.mark.filterwarnings("ignore:adapters that were saved")

@@ -2,15 +2,17 @@
 
 import contextlib
 import io
-import itertools
 import json
 import os
 import zipfile
 import zlib
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any
+from typing import IO, Any, cast
+
+import numpy as np
 
 from ..errors import FormatError
 from .atomic import atomic_write
@@ -35,8 +37,11 @@ MAX_JSON_BYTES = 32 << 20
 MAX_JSON_VALUES = 1_500_000
 MAX_JSON_DEPTH = 64
 MAX_MEMBERS = 10_000
+MAX_DIRECTORY_BYTES = 2 << 20
 MAX_EXPANSION = 4  # weights hardly compress, so a zip that grows more than this is a bomb
 FREE_EXPANSION_BYTES = 128 << 20
+_TOO_DEEP = f"is nested too deeply, over {MAX_JSON_DEPTH} levels"
+_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, ValueError)
 
 
@@ -45,23 +50,24 @@ class Members:
     """Files by name.
 
     Attributes:
+        fetch: Reads so many bytes of a member at most, or all of it for -1.
         listing: Every name in a zip. A folder gives none, as it may hold files of other owners.
     """
 
     names: Container[str]
-    fetch: Callable[[str], bytes]
+    fetch: Callable[[str, int], bytes]
     listing: tuple[str, ...] = ()
 
     def __contains__(self, name: object) -> bool:
         return name in self.names
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, most: int = -1) -> bytes:
         if name not in self.names:
             raise FormatError(f"{name!r} is missing")
-        return self.fetch(name)
+        return self.fetch(name, most)
 
     def text(self, name: str) -> str:
-        data = _check_size(name, self.read(name))
+        data = _check_size(name, self.read(name, MAX_JSON_BYTES + 1))
         with blame(name):
             return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
 
@@ -69,36 +75,39 @@ class Members:
         """A member that holds a JSON object. An optional one that is missing is empty."""
         if optional and name not in self.names:
             return {}
-        data = _check_size(name, self.read(name))
-        try:
-            value = json.loads(data)
-        except RecursionError:
-            raise FormatError(f"{name} is nested too deeply") from None
-        except ValueError as error:
-            raise FormatError(f"{name} is not JSON: {error}") from error
-        if not isinstance(value, dict):
-            raise FormatError(f"{name} must hold an object, not a {type(value).__name__}")
-        _check_depth(name, value)
-        return value
+        return decode_json(name, self.read(name, MAX_JSON_BYTES + 1))
+
+
+def decode_json(name: str, data: bytes) -> dict[str, Any]:
+    _check_size(name, data)
+    try:
+        text = data.decode(json.detect_encoding(data), "surrogatepass")
+        if _is_too_deep(text.encode(errors="replace")):
+            raise FormatError(f"{name} {_TOO_DEEP}")
+        value = json.loads(text)
+    except ValueError as error:
+        raise FormatError(f"{name} is not JSON: {error}") from error
+    if not isinstance(value, dict):
+        raise FormatError(f"{name} must hold an object, not a {type(value).__name__}")
+    return value
 
 
 def _check_size(name: str, data: bytes) -> bytes:
     """Parsing takes time and memory by the value, and each but the first follows one of , [ {."""
     if len(data) > MAX_JSON_BYTES:
-        raise ValueError(f"{name} has {len(data)} bytes, over the limit of {MAX_JSON_BYTES}")
+        raise ValueError(f"{name} has too many bytes, over the limit of {MAX_JSON_BYTES}")
     if (values := sum(map(data.count, b",[{"))) > MAX_JSON_VALUES:
         raise ValueError(f"{name} has about {values} values, over the limit of {MAX_JSON_VALUES}")
     return data
 
 
-def _check_depth(name: str, value: object) -> None:
-    """The parser's own limit depends on the stack, and lets through what could not be saved."""
-    level: list[Any] = [value]
-    for _ in range(MAX_JSON_DEPTH):
-        groups = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
-        level = list(itertools.chain.from_iterable(groups))
-    if level:
-        raise ValueError(f"{name} is nested too deeply, over {MAX_JSON_DEPTH} levels")
+def _is_too_deep(data: bytes) -> bool:
+    """For UTF-8. The parser's own limit depends on the stack, and is reached only slowly."""
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(bytes.maketrans(b"{}", b"[]"), _NOT_MARKS), "S1")
+    brackets = marks[~np.logical_xor.accumulate(marks == b'"') & (marks != b'"')]
+    steps = 2 * (brackets[: 2 * MAX_JSON_VALUES] == b"[") - 1
+    return bool(np.cumsum(steps).max(initial=0) > MAX_JSON_DEPTH)
 
 
 @contextlib.contextmanager
@@ -112,24 +121,50 @@ def blame(label: str) -> Iterator[None]:
 
 def folder_members(folder: Path) -> Members:
     names = {path.name for path in folder.iterdir() if path.is_file()}
-    return Members(names, lambda name: (folder / name).read_bytes())
+    return Members(names, partial(read_from, folder))
+
+
+def read_from(folder: Path, name: str, most: int) -> bytes:
+    with (folder / name).open("rb") as file:
+        return file.read(min(most, os.fstat(file.fileno()).st_size))
+
+
+class _DirectoryGuard:
+    """A file for zipfile, which reads a directory in one go and parses it all before it can be
+    counted."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.done = file, False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def read(self, count: int = -1) -> bytes:
+        if count > MAX_DIRECTORY_BYTES and not self.done:
+            raise FormatError(
+                f"the zip lists its members in {count} bytes, "
+                f"over the limit of {MAX_DIRECTORY_BYTES}"
+            )
+        return self._file.read(count)
 
 
 def zip_members(file: IO[bytes]) -> Members:
     """The members of a zip, which are read from `file` on demand."""
     size = file.seek(0, io.SEEK_END)
     try:
-        archive = zipfile.ZipFile(file)
+        archive = zipfile.ZipFile(cast(IO[bytes], guard := _DirectoryGuard(file)))
+        guard.done = True
     except _DAMAGE as error:
         raise FormatError(f"this is not a zip, or not the whole of one ({error})") from error
     _check_archive(archive.infolist(), size)
     entries = _model_entries(archive.infolist())
 
-    def fetch(name: str) -> bytes:
+    def fetch(name: str, most: int) -> bytes:
+        stated = entries[name].file_size
         try:
             with archive.open(entries[name]) as member:
                 # Without a count, zipfile inflates everything before it looks at the stated size.
-                return member.read(entries[name].file_size)
+                return member.read(stated if most < 0 else min(stated, most))
         except _DAMAGE as error:
             raise FormatError(f"{name!r} is damaged: {error}") from error
 
@@ -189,8 +224,10 @@ def write_zip(path: str | os.PathLike[str], members: Mapping[str, bytes]) -> Non
 def encode_json(name: str, value: object) -> bytes:
     """JSON that a browser and `Members.json` can parse: NaN and the infinities become null."""
     finite = json.loads(json.dumps(value, default=_plain), parse_constant=lambda _: None)
-    _check_depth(name, finite)
-    return _check_size(name, json.dumps(finite).encode())
+    data = _check_size(name, json.dumps(finite).encode())
+    if _is_too_deep(data):
+        raise ValueError(f"{name} {_TOO_DEEP}")
+    return data
 
 
 def _plain(value: Any) -> Any:

@@ -12,7 +12,15 @@ from typing import IO
 
 from ..errors import DownloadError
 from ..extras import require
-from .members import MODEL_MEMBERS, SHARD_INDEX, Members, blame, folder_members, zip_members
+from .members import (
+    MODEL_MEMBERS,
+    SHARD_INDEX,
+    Members,
+    blame,
+    folder_members,
+    read_from,
+    zip_members,
+)
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -115,8 +123,8 @@ class _Repository:
             self._download([path.name], revision=self._folder.name)
         return path.exists()
 
-    def read(self, file: str) -> bytes:
-        return (self._folder / file).read_bytes()
+    def read(self, file: str, most: int) -> bytes:
+        return read_from(self._folder, file, most)
 
     def _download(self, files: list[str], **options: object) -> Path:
         try:
