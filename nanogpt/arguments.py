@@ -4,6 +4,8 @@ import math
 import numbers
 from typing import Any
 
+LARGEST_FLOAT32 = 3.4028234e38
+
 
 def integer(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -23,4 +25,6 @@ def number(name: str, value: Any, interval: str = "[0, inf)") -> float:
     at_closed_end = (x == low and interval[0] == "[") or (x == high and interval[-1] == "]")
     if not (low < x < high or at_closed_end):
         raise ValueError(f"{name} must be in {interval}, not {value}")
+    if LARGEST_FLOAT32 < abs(x) < math.inf:
+        raise ValueError(f"{name} must fit in float32, and {value} does not")
     return x

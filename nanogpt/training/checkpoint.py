@@ -5,24 +5,29 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..arguments import integer, number
+from ..device import PRECISIONS
 from ..errors import FormatError
 from ..files import decode_tensors, encode_tensors, write_model
+from ..files.members import blame, decode_json
 from ..history import History, LogEntry, Statistics
 from ..model.gpt import BEST, GPT, LOG, MOMENTS, RUN, SETTINGS
 from ..model.weights import place
-from .plan import Plan, Schedule
+from .plan import MOST_STEPS, Plan, Schedule
 
 if TYPE_CHECKING:
     from .trainer import Trainer
 
 VERSION = 1
 LONGEST_BROWSER_LOG = 1000
+LONGEST_HISTORY = 20_000  # entries; five times as many would be more JSON than can be read
 
 
 def save(trainer: Trainer, path: str | os.PathLike[str]) -> None:
@@ -59,7 +64,7 @@ def save(trainer: Trainer, path: str | os.PathLike[str]) -> None:
         },
         "plan": trainer._plan and dataclasses.asdict(trainer._plan),
         "best_step": trainer._best and trainer._best[0],
-        "history": list(map(dataclasses.asdict, model.history.entries)),
+        "history": list(map(dataclasses.asdict, _thinned(model.history.entries))),
     }
     file = model._to_file()
     file.extras |= {MOMENTS: encode_tensors(moments), SETTINGS: json.dumps(settings).encode()}
@@ -70,6 +75,12 @@ def save(trainer: Trainer, path: str | os.PathLike[str]) -> None:
             {names[k]: t.numpy() for k, t in trainer._best[1].items()}
         )
     write_model(path, file)
+
+
+def _thinned(entries: list[LogEntry]) -> list[LogEntry]:
+    stride = len(entries) // LONGEST_HISTORY + 1
+    counted = enumerate(entries, 1 - len(entries))
+    return [entry for i, entry in counted if i % stride == 0 or entry.weight_norm is not None]
 
 
 def _browser_log(history: History, batch_size: int) -> list[dict[str, Any]]:
@@ -91,7 +102,10 @@ def _browser_log(history: History, batch_size: int) -> list[dict[str, Any]]:
 
 
 def saved_precision(extras: Mapping[str, bytes]) -> str:
-    return str(_json(extras, RUN).get("precision", "auto"))
+    precision = _json(extras, RUN).get("precision", "auto")
+    if precision not in ("auto", *PRECISIONS):
+        raise FormatError(f"the checkpoint is damaged: its precision is {precision!r}")
+    return str(precision)
 
 
 def is_finished(extras: Mapping[str, bytes]) -> bool:
@@ -102,13 +116,8 @@ def is_finished(extras: Mapping[str, bytes]) -> bool:
 
 
 def _json(extras: Mapping[str, bytes], name: str) -> dict[str, Any]:
-    try:
-        value = json.loads(extras.get(name, b"{}"))
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{name} is damaged: {error}") from error
-    if not isinstance(value, dict):
-        raise FormatError(f"{name} must hold an object")
-    return value
+    with blame("the checkpoint is damaged"):
+        return decode_json(name, extras.get(name, b"{}"))
 
 
 def restore(cls: type[Trainer], model: GPT, **arguments: Any) -> Trainer:
@@ -129,10 +138,11 @@ def restore(cls: type[Trainer], model: GPT, **arguments: Any) -> Trainer:
             **(run["options"] if run else _browser_options(settings)),
             **arguments,
         )
-        trainer.steps_done = int(run.get("steps_done", settings["step"]))
-        _restore_optimizer(trainer, decode_tensors(extras[MOMENTS]), settings["step"], run)
+        step = integer("step", settings["step"], 0, MOST_STEPS)
+        trainer.steps_done = integer("steps_done", run.get("steps_done", step), 0, MOST_STEPS)
+        _restore_optimizer(trainer, decode_tensors(extras[MOMENTS]), step, run)
         _restore_run(trainer, run, decode_tensors(extras[BEST]) if BEST in extras else {})
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise FormatError(f"the checkpoint's training state is damaged: {error!r}") from error
     return trainer
 
@@ -167,7 +177,8 @@ def _restore_optimizer(
         for i, t in enumerate(tensors):
             t[...] = moments[name][..., i]
     correction = [1 - beta**step for beta in trainer.options.betas]
-    optimizer.set_state(**{"step": step, "correction": correction} | run.get("state", {}))
+    with np.errstate(over="raise"):
+        optimizer.set_state(**{"step": step, "correction": correction} | run.get("state", {}))
 
 
 def _restore_run(trainer: Trainer, run: Mapping[str, Any], best: Mapping[str, Any]) -> None:
@@ -180,11 +191,19 @@ def _restore_run(trainer: Trainer, run: Mapping[str, Any], best: Mapping[str, An
             name: place(name, best[name], model.device) if best else t.detach().copy()
             for name, t in trained.items()
         }
-        trainer._best = run["best_step"], weights
+        trainer._best = integer("best_step", run["best_step"]), weights
     model.history = History(list(map(_entry, run.get("history", []))))
 
 
 def _entry(fields: dict[str, Any]) -> LogEntry:
-    for key in ("weights", "gradients"):
+    tables = "weights", "gradients"
+    for key in tables:
         fields[key] = fields[key] and {name: Statistics(*row) for name, row in fields[key].items()}
-    return LogEntry(**fields)
+    entry = LogEntry(**fields)
+    for field in dataclasses.fields(entry):
+        value = getattr(entry, field.name)
+        may_be_absent = value is None and field.default is None
+        if field.name not in tables and not may_be_absent:
+            math.isfinite(value)  # raises unless it is a number that a float can hold
+    number("seconds", entry.seconds)
+    return entry

@@ -37,7 +37,7 @@ class StepOptions:
             "dropout": number("dropout", self.dropout, "[0, 1)"),
             "layer_drop": number("layer_drop", self.layer_drop, "[0, 1]"),
             "label_smoothing": number("label_smoothing", self.label_smoothing, "[0, 1]"),
-            "accumulation": integer("accumulation", self.accumulation, 1),
+            "accumulation": integer("accumulation", self.accumulation, 1, 2**16),
         }
         if self.clip_norm is not None:
             checked["clip_norm"] = number("clip_norm", self.clip_norm, "(0, inf)")

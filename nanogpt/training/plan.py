@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ..arguments import integer, number
 
 METRICS = ("accuracy", "statistics")
+MOST_STEPS = 2**30
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,16 @@ class Plan:
     finished: bool = False
 
     def __post_init__(self) -> None:
-        self.steps = None if self.steps is None else integer("steps", self.steps, 1, 2**30)
+        self.steps = None if self.steps is None else integer("steps", self.steps, 1, MOST_STEPS)
         self.context = None if self.context is None else integer("context", self.context, 1)
+        self.first_step = integer("first_step", self.first_step, 0, MOST_STEPS)
+        self.validations = integer("validations", self.validations, 0, MOST_STEPS)
+        self.elapsed = number("elapsed", self.elapsed)
         for name, interval in (
             ("epochs", "(0, inf)"),
             ("seconds", "(0, inf)"),
             ("validation", "[0, 1)"),
+            ("best_loss", "[-inf, inf]"),
         ):
             if getattr(self, name) is not None:
                 setattr(self, name, number(name, getattr(self, name), interval))
