@@ -11,7 +11,16 @@ from common import HEADER, Benchmark, Settings
 
 import nanogpt as ng
 
-MODULES = ["training", "generation", "products", "features", "denoise", "tokenizer", "convolution"]
+MODULES = [
+    "elementwise",
+    "training",
+    "generation",
+    "products",
+    "features",
+    "denoise",
+    "tokenizer",
+    "convolution",
+]
 
 
 def main() -> None:

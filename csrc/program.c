@@ -1,25 +1,12 @@
 #include "program.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "planner.h"
+#include "recording.h"
 
-#define SCRATCH NG_MAX_OPERANDS /* its place among a step's operands */
-#define SLOTS (NG_MAX_OPERANDS + 1)
 #define LARGEST_ARENA ((size_t)1 << 46)
-
-/* A recorded node. Its operands' offsets count from the start of their storage. */
-typedef struct {
-    ng_node node;
-    ng_storage *storage[SLOTS];
-} step;
-
-struct ng_recording {
-    ng_device *device;
-    NG_LIST(step) steps;
-    NG_LIST(ng_storage *) values;   /* made while recording; one reference each */
-    NG_LIST(ng_storage *) captured; /* older; one reference for each use */
-};
 
 typedef struct {
     ng_storage *storage;
@@ -38,18 +25,18 @@ struct ng_program {
 static _Thread_local ng_recording *recording;
 
 static ng_operand *slot(ng_node *node, int i) {
-    return i == SCRATCH ? &node->scratch : &node->operands[i];
+    return i == NG_SCRATCH ? &node->scratch : &node->operands[i];
 }
 
 /* Describes `t` as operand i, with a dummy buffer. */
-static bool bind(step *s, int i, const ng_tensor *t, ng_device *device) {
+static bool bind(ng_recorded *s, int i, const ng_tensor *t, ng_device *device) {
     const char *op = ng_op_name(s->node.op);
     if (t->device != device)
         return ng_fail(NG_VALUE_ERROR, "%s got tensors on both %s and %s; move one with .to()", op,
                        device->id, t->device->id);
     if (!(recording && t->storage->recording == recording) && !ng_storage_has_values(t->storage))
         return false;
-    bool written = i == SCRATCH || ng_node_writes(&s->node, i);
+    bool written = i == NG_SCRATCH || ng_node_writes(&s->node, i);
     if (written && t->storage->read_only) return ng_fail(NG_VALUE_ERROR, "the tensor is read-only");
 
     int64_t begin, end, size = (int64_t)ng_dtype_size(t->dtype);
@@ -61,7 +48,7 @@ static bool bind(step *s, int i, const ng_tensor *t, ng_device *device) {
                        "%s needs a %s tensor of shape %s that spans %zu bytes, and %s allows %zu",
                        op, ng_dtype_name(t->dtype), ng_shape_text(t->shape).text, bytes, device->id,
                        NG_MIN(device->max_operand, (size_t)(INT32_MAX * size)));
-    if (s->node.op == NG_OP_MAP && i != SCRATCH)
+    if (s->node.op == NG_OP_MAP && i != NG_SCRATCH)
         s->node.map.start[i] = (int32_t)(t->offset - begin);
     *slot(&s->node, i) =
         (ng_operand){(ng_buffer *)t->storage, (size_t)(begin * size), bytes, t->dtype, written};
@@ -70,19 +57,19 @@ static bool bind(step *s, int i, const ng_tensor *t, ng_device *device) {
     return true;
 }
 
-static bool bind_scratch(step *s, ng_device *device) {
+static bool bind_scratch(ng_recorded *s, ng_device *device) {
     size_t bytes = device->backend->scratch(device, &s->node);
     if (!bytes) return !ng_failed();
     ng_tensor *scratch = ng_empty(device, NG_F32, NG_SHAPE(ng_ceil_div((int64_t)bytes, 4)));
-    return scratch && bind(s, SCRATCH, scratch, device);
+    return scratch && bind(s, NG_SCRATCH, scratch, device);
 }
 
-static bool append(const step *s, ng_device *device) {
+static bool append(const ng_recorded *s, ng_device *device) {
     if (recording->device && recording->device != device)
         return ng_fail(NG_VALUE_ERROR, "a compiled function runs on one device, not on %s and %s",
                        recording->device->id, device->id);
     recording->device = device;
-    for (int i = 0; i < SLOTS; i++) {
+    for (int i = 0; i < NG_SLOTS; i++) {
         if (!s->storage[i] || s->storage[i]->recording) continue;
         if (!NG_PUSH(recording->captured, s->storage[i])) return false;
         ng_storage_retain(s->storage[i]);
@@ -90,15 +77,15 @@ static bool append(const step *s, ng_device *device) {
     return NG_PUSH(recording->steps, *s);
 }
 
-static bool execute(step *s, ng_device *device) {
-    for (int i = 0; i < SLOTS; i++)
+static bool execute(ng_recorded *s, ng_device *device) {
+    for (int i = 0; i < NG_SLOTS; i++)
         if (s->storage[i]) slot(&s->node, i)->buffer = s->storage[i]->buffer;
     return device->backend->execute(device, &s->node);
 }
 
 bool ng_emit(ng_node node, ng_operands operands) {
     if (ng_failed()) return false;
-    step s = {.node = node};
+    ng_recorded s = {.node = node};
     ng_device *device = NULL;
     bool empty = false;
     for (int i = 0; i < NG_MAX_OPERANDS; i++) {
@@ -148,35 +135,48 @@ void ng_record_abandon(void) {
 
 static bool allocate_escaped_values(const ng_recording *r) {
     for (size_t i = 0; i < r->values.count; i++)
-        if (r->values.items[i]->references > 1 && !ng_storage_allocate(r->values.items[i]))
+        if (!ng_is_internal(r->values.items[i]) && !ng_storage_allocate(r->values.items[i]))
             return false;
     return true;
 }
 
-static bool is_needed(step *s, const ng_lifetime *lives) {
-    for (int i = 0; i < NG_MAX_OPERANDS; i++)
+static bool is_needed(const ng_recorded *s, const ng_lifetime *lives) {
+    for (int i = 0; s->node.op != NG_DROPPED && i < NG_MAX_OPERANDS; i++)
         if (s->storage[i] && s->node.operands[i].written &&
-            (s->storage[i]->buffer || lives[s->storage[i]->value].bytes))
+            (!ng_is_internal(s->storage[i]) || lives[s->storage[i]->value].bytes))
             return true;
     return false;
 }
 
 /* Goes backwards, so that a step whose results nothing reads can be dropped on the way. */
 static void find_lifetimes(ng_recording *r, ng_lifetime *lives) {
+    memset(lives, 0, r->values.count * sizeof *lives);
     for (size_t at = r->steps.count; at-- > 0;) {
-        step *s = &r->steps.items[at];
+        ng_recorded *s = &r->steps.items[at];
         if (!is_needed(s, lives)) {
-            s->node.op = NG_OP_COUNT;
+            s->node.op = NG_DROPPED;
             continue;
         }
-        for (int i = 0; i < SLOTS; i++) {
-            if (!s->storage[i] || s->storage[i]->buffer) continue;
+        for (int i = 0; i < NG_SLOTS; i++) {
+            if (!s->storage[i] || !ng_is_internal(s->storage[i])) continue;
             ng_lifetime *life = &lives[s->storage[i]->value];
             if (!life->bytes) life->last = at + (size_t)r->device->reuse_distance;
             life->bytes = s->storage[i]->bytes;
             life->first = at;
         }
     }
+}
+
+/* Drops and fuses steps. Returns the lifetimes of the internal values, for free(). */
+static ng_lifetime *simplify(ng_recording *r) {
+    ng_lifetime *lives = ng_calloc(r->values.count, sizeof *lives);
+    if (lives) find_lifetimes(r, lives);
+    if (lives && ng_fuse(r)) {
+        find_lifetimes(r, lives);
+        return lives;
+    }
+    free(lives);
+    return NULL;
 }
 
 static size_t arena_limit(const ng_device *device) {
@@ -223,9 +223,9 @@ static bool hold(ng_program *p, ng_storage *storage, bool written) {
 
 static bool place_and_plan(ng_program *p, ng_recording *r, const ng_lifetime *lives, size_t limit) {
     size_t commit = SIZE_MAX;
-    for (step *s = r->steps.items; s < r->steps.items + r->steps.count; s++) {
-        if (s->node.op == NG_OP_COUNT) continue;
-        for (int i = 0; i < SLOTS; i++) {
+    for (ng_recorded *s = r->steps.items; s < r->steps.items + r->steps.count; s++) {
+        if (s->node.op == NG_DROPPED) continue;
+        for (int i = 0; i < NG_SLOTS; i++) {
             ng_storage *storage = s->storage[i];
             ng_operand *operand = slot(&s->node, i);
             if (storage && storage->buffer) {
@@ -251,9 +251,8 @@ static bool build(ng_program *p, ng_recording *r) {
     if (!r->device) return true;
     p->device = r->device;
     size_t limit = arena_limit(r->device);
-    ng_lifetime *lives = ng_calloc(r->values.count, sizeof *lives);
+    ng_lifetime *lives = simplify(r);
     if (!lives) return false;
-    find_lifetimes(r, lives);
     bool ok =
         allocate_arenas(p, lives, r->values.count, limit) && place_and_plan(p, r, lives, limit);
     free(lives);
@@ -275,11 +274,6 @@ ng_program *ng_record_end(void) {
 
 static size_t measure(ng_recording *r, ng_lifetime *lives) {
     size_t count = r->values.count, limit = arena_limit(r->device), total = 0;
-    /* Values that are still referenced are needed, but have no place in an arena. */
-    for (size_t i = 0; i < count; i++) lives[i].bytes = r->values.items[i]->references > 1;
-    find_lifetimes(r, lives);
-    for (size_t i = 0; i < count; i++)
-        if (r->values.items[i]->references > 1) lives[i].bytes = 0;
     if (!plan_arenas(r->device, lives, count, limit)) return 0;
     for (size_t arena = 0, bytes; (bytes = arena_size(lives, count, limit, arena)); arena++)
         total += bytes;
@@ -287,8 +281,7 @@ static size_t measure(ng_recording *r, ng_lifetime *lives) {
 }
 
 size_t ng_record_measure(void) {
-    ng_lifetime *lives =
-        recording && recording->device ? ng_calloc(recording->values.count, sizeof *lives) : NULL;
+    ng_lifetime *lives = recording && recording->device ? simplify(recording) : NULL;
     size_t bytes = lives ? measure(recording, lives) : 0;
     free(lives);
     ng_record_abandon();

@@ -16,8 +16,8 @@ bool ng_emit(ng_node node, ng_operands operands);
 
 /* Between these two calls the thread's ops are recorded rather than run. Tensors that existed
  * before are read and written in place by each replay. New ones that are still referenced at the
- * end get memory of their own, which each replay overwrites; all others share an arena, and work
- * that nothing needs is dropped. */
+ * end get memory of their own, which each replay overwrites; all others share an arena, work
+ * that nothing needs is dropped, and chains of elementwise ops are fused. */
 bool ng_record_begin(void);
 ng_program *ng_record_end(void);
 /* Ends the recording with no program and no allocation. Returns what its arenas would take. */
