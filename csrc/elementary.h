@@ -8,6 +8,8 @@
  *   is_nan, is_finite
  *   bits_of_real, real_of_bits, real_of_whole, whole_of_real
  *   real_abs, real_min, real_max, real_round, real_sqrt, real_exp, real_log
+ *   real_round_small                       which need only hold below 2^22
+ *   anywhere(condition)                    whether it holds in any lane
  *   real_scale(x, n)                       x 2^n, for whole n from -252 to 254 */
 #ifndef NG_ELEMENTARY_H
 #define NG_ELEMENTARY_H
@@ -91,12 +93,19 @@ FORMULA real exp_near_zero(real x) {
 }
 
 FORMULA real exp_minus_one(real x) {
-    return with_sign_of(choose(real_abs(x) < 0.35f, exp_near_zero(x), real_exp(x) - 1.0f), x);
+    real bounded = real_min(constant(89.0f), real_max(constant(-20.0f), x));
+    real n = real_round_small(bounded * LOG2_E);
+    real half_power = real_scale(constant(0.5f), n);
+    real rest = exp_near_zero((bounded - n * LN2_HIGH) - n * LN2_LOW);
+    return unless_nan(x, x, with_sign_of(2.0f * (half_power * rest + (half_power - 0.5f)), x));
 }
 
 FORMULA real hyperbolic_tangent(real x) {
-    real grown = exp_minus_one(2.0f * real_min(constant(10.0f), real_abs(x)));
-    return unless_nan(x, x, with_sign_of(grown / (grown + 2.0f), x));
+    real twice = 2.0f * real_min(constant(10.0f), real_abs(x)),
+         n = real_round_small(twice * LOG2_E);
+    real scale = real_scale(constant(1.0f), n);
+    real grown = scale * exp_near_zero(twice - n * (LN2_HIGH + LN2_LOW)) + (scale - 1.0f);
+    return choose(is_nan(x), x, with_sign_of(grown / (grown + 2.0f), x));
 }
 
 FORMULA real inverse_sinh(real x) {
@@ -115,7 +124,7 @@ FORMULA real logistic(real x) {
 FORMULA real size_to_power(real a, real b) {
     real n = real_of_whole(binary_exponent(a)), high = upper_half(b) * n;
     real low = (b - upper_half(b)) * n + b * LOG2_E * log_of_mantissa(a);
-    real twos = real_round(high + low), fraction = (high - twos) + low;
+    real twos = real_round_small(high + low), fraction = (high - twos) + low;
     real result = real_scale(exp_near_zero(fraction * (LN2_HIGH + LN2_LOW)) + 1.0f,
                              choose(real_abs(twos) < 200.0f, twos, constant(0.0f)));
     real limit = choose((real_abs(a) > 1.0f) == (b > 0.0f), REAL_INFINITY, constant(0.0f));
@@ -123,16 +132,23 @@ FORMULA real size_to_power(real a, real b) {
     return choose(real_abs(a) == 1.0f, constant(1.0f), result);
 }
 
-/* Small whole powers are multiplied out, so that they are exact where they can be. */
-FORMULA real raised_to(real a, real b) {
-    real rest = round_down(0.5f * b) * 2.0f;
-    real result = size_to_power(a, b), product = constant(1.0f), factor = real_abs(a);
-    whole bits = whole_of_real(choose(real_abs(b) < 16.0f, b, constant(0.0f)));
+/* |a|^b for whole b below 16, which is exact where it can be. */
+FORMULA real multiplied_out(real a, whole b) {
+    real product = constant(1.0f), factor = real_abs(a);
     for (int i = 0; i < 4; i++, factor *= factor)
-        product = choose((bits >> i & 1) != 0, product * factor, product);
-    result = choose(both(b > 0.0f, real_of_whole(bits) == b), product, result);
-    result = choose(b - rest == 1.0f, with_sign_of(result, a), result);
-    result = choose(both(both(a < 0.0f, is_finite(a)), real_round(b) != b), REAL_NAN, result);
+        product = choose((b >> i & 1) != 0, product * factor, product);
+    return product;
+}
+
+FORMULA real raised_to(real a, real b) {
+    real result = size_to_power(a, b);
+    whole small = whole_of_real(choose(both(b > 0.0f, b < 16.0f), b, constant(0.0f)));
+    if (anywhere(real_of_whole(small) == b))
+        result = choose(real_of_whole(small) == b, multiplied_out(a, small), result);
+    if (anywhere(bits_of_real(a) < 0)) {
+        result = choose(b - round_down(0.5f * b) * 2.0f == 1.0f, with_sign_of(result, a), result);
+        result = choose(both(both(a < 0.0f, is_finite(a)), real_round(b) != b), REAL_NAN, result);
+    }
     return choose(either(b == 0.0f, a == 1.0f), constant(1.0f), unless_nan(a, b, result));
 }
 

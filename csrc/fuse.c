@@ -112,14 +112,16 @@ static int add_input(loop *fused, const walk *w) {
 }
 
 /* Adds the producer's inputs and steps as they are along a path. Returns the value's register. */
-static int add_producer(loop *fused, ng_map_params *p, const ng_recorded *producer, const path *by) {
+static int add_producer(loop *fused, ng_map_params *p, const ng_recorded *producer,
+                        const path *by) {
     const ng_map_params *own = &producer->node.map;
     int inputs[NG_MAP_INPUTS];
     for (int j = 0; j < own->input_count; j++) {
         walk w = walk_of(producer, j);
         memset(w.strides, 0, sizeof w.strides);
         for (int a = 0; a < own->ndim; a++) w.start += by->first[a] * own->strides[j][a];
-        for (int i = 0; i < fused->ndim; i++) w.strides[i] = by->by[i] * own->strides[j][by->along[i]];
+        for (int i = 0; i < fused->ndim; i++)
+            w.strides[i] = by->by[i] * own->strides[j][by->along[i]];
         const walk *out = &fused->walks[0];
         if (ng_may_overlap(w.storage, out->storage) && !same_walk(&w, out)) return -1;
         inputs[j] = add_input(fused, &w);
@@ -167,7 +169,8 @@ static bool fuse_pair(const ng_recorded *producer, const ng_recorded *reader, ng
         if (l.walks[j].storage != value)
             inputs[j - 1] = add_input(&fused, &l.walks[j]);
         else
-            inputs[j - 1] = find_path(&l, j, producer, &by) ? add_producer(&fused, p, producer, &by) : -1;
+            inputs[j - 1] =
+                find_path(&l, j, producer, &by) ? add_producer(&fused, p, producer, &by) : -1;
     }
     p->result = ng_add_steps_of(p, own, inputs);
     p->input_count = fused.count - 1;

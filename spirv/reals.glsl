@@ -14,6 +14,8 @@
 #define real_min min
 #define real_max max
 #define real_round roundEven
+#define real_round_small roundEven
+#define anywhere(condition) (condition)
 #define real_sqrt sqrt
 #define real_exp exp
 #define real_log log

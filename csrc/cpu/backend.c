@@ -7,9 +7,9 @@
 
 #include "../platform.h"
 #include "../processor.h"
+#include "memory.h"
 #include "tier.h"
 
-#define BUFFER_PADDING 256
 #define NODES_AHEAD 2
 
 /* Successive nodes that run as one relay. */
@@ -103,16 +103,6 @@ static bool cpu_open(ng_device *device) {
     bool opened = is_open;
     ng_unlock(&mutex);
     return opened;
-}
-
-static ng_buffer *cpu_alloc(ng_device *device, size_t bytes) {
-    (void)device;
-    return ng_aligned_alloc((size_t)ng_round_up((int64_t)bytes, BUFFER_PADDING));
-}
-
-static void cpu_free(ng_device *device, ng_buffer *buffer) {
-    (void)device;
-    ng_aligned_free(buffer);
 }
 
 static bool cpu_write(ng_device *device, ng_buffer *buffer, size_t offset, const void *data,
@@ -238,12 +228,17 @@ static bool cpu_run(ng_device *device, ng_plan *plan, int times) {
     return true;
 }
 
+static void cpu_shutdown(void) {
+    ng_pool_close();
+    ng_cpu_trim();
+}
+
 const ng_backend ng_cpu_backend = {
     .device = cpu_device,
     .absence = cpu_absence,
     .open = cpu_open,
-    .alloc = cpu_alloc,
-    .free = cpu_free,
+    .alloc = ng_cpu_alloc,
+    .free = ng_cpu_free,
     .write = cpu_write,
     .read = cpu_read,
     .synchronize = cpu_synchronize,
@@ -253,5 +248,5 @@ const ng_backend ng_cpu_backend = {
     .plan = cpu_plan,
     .run = cpu_run,
     .free_plan = cpu_free_plan,
-    .shutdown = ng_pool_close,
+    .shutdown = cpu_shutdown,
 };

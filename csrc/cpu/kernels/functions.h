@@ -26,6 +26,16 @@ INLINE vec vec_exp(vec x) {
     return vec_scale((((series * r + 1.0f / 6) * r + 0.5f) * r + 1) * r + 1, n);
 }
 
+INLINE bool vec_any(ivec mask) {
+#if defined(NG_TIER_AVX512)
+    return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(NG_TIER_AVX2)
+    return _mm256_movemask_ps((vec)mask);
+#else
+    return mask[0] | mask[1] | mask[2] | mask[3];
+#endif
+}
+
 INLINE vec vec_abs(vec x) { return (vec)((uvec)x & 0x7FFFFFFF); }
 
 INLINE vec vec_round(vec x) {

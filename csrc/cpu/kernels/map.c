@@ -9,6 +9,7 @@
 #define PATCH 2048
 #define CHAIN_PATCH 512   /* of a longer formula, whose registers must share the first cache */
 #define TURNED_COLUMNS 32 /* of a patch, if an input's elements are neighbours down its columns */
+#define LONG_ROW 192      /* is quicker where it lies than gathered with others */
 #define REGISTERS (NG_MAP_INPUTS + NG_MAP_STEPS)
 
 /* One operand's part of a patch. Steps are in elements. */
@@ -216,7 +217,7 @@ void TIERED(map)(const ng_node *node, ng_worker *caller) {
     for (int j = 0; j < p->input_count; j++)
         turned |= row_step(p, j) == 1 && p->strides[j][p->ndim - 1] >= LANES;
     m.columns = NG_MIN(turned ? TURNED_COLUMNS : patch, m.width);
-    m.rows = NG_MIN((turned ? PATCH : patch) / m.columns, m.height);
+    m.rows = m.columns >= LONG_ROW ? 1 : NG_MIN((turned ? PATCH : patch) / m.columns, m.height);
     assign_slots(p, m.slots);
     int64_t patches = ng_ceil_div(m.width, m.columns) * ng_ceil_div(m.height, m.rows);
     for (int axis = 0; axis < p->ndim - 2; axis++) patches *= p->shape[axis];

@@ -7,8 +7,6 @@ typedef double wide_vec __attribute__((vector_size(8 * LANES)));
 /* Below this, doubles take whole quarter turns off an angle without loss. */
 #define NEAR_ANGLE 0x1p26f
 
-INLINE bool any_lane(ivec mask) { return vec_largest(vec_from_ints(-mask)) > 0; }
-
 /* sin(x + quarters pi/2) */
 INLINE vec sine(vec x, int quarters) {
     ivec far = (vec_abs(x) >= NEAR_ANGLE) | is_nan(x);
@@ -17,7 +15,7 @@ INLINE vec sine(vec x, int quarters) {
     wide_vec rest = (angle - turned * 0x1.921fb5p0) - turned * 0x1.110b4611a6263p-26;
     vec result = sine_past(__builtin_convertvector(turned, ivec) + quarters,
                            __builtin_convertvector(rest, vec));
-    if (any_lane(far)) {
+    if (vec_any(far)) {
         for (int i = 0; i < LANES; i++)
             if (far[i]) result[i] = quarters ? cosf(x[i]) : sinf(x[i]);
     }
@@ -31,7 +29,7 @@ INLINE vec leftover(vec a, vec b) {
     wide_vec y = __builtin_convertvector(vec_select(far, vec_splat(1), b), wide_vec);
     wide_vec times = __builtin_convertvector(__builtin_convertvector(x / y, ivec), wide_vec);
     vec result = with_sign_of(__builtin_convertvector(x - times * y, vec), a);
-    if (any_lane(far)) {
+    if (vec_any(far)) {
         for (int i = 0; i < LANES; i++)
             if (far[i]) result[i] = fmodf(a[i], b[i]);
     }

@@ -21,6 +21,8 @@ typedef ivec whole;
 #define real_min vec_min
 #define real_max vec_max
 #define real_round vec_round
+#define real_round_small vec_round_small
+#define anywhere vec_any
 #define real_scale vec_scale
 #define real_sqrt vec_sqrt
 #define real_exp vec_exp
