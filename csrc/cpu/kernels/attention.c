@@ -79,15 +79,20 @@ static void store_tokens(const void *context, int64_t begin, int64_t end, ng_wor
     }
 }
 
-/* Successive rows of the cache, and the rows that will be read after them. */
+/* Successive rows of the cache, and the rows that will be read after them. Prefetching runs `lead`
+ * <= `count` rows ahead. */
 typedef struct {
     const float *rows, *next;
-    int64_t count, size;
+    int64_t count, size, lead;
 } run;
+
+static run run_of(const float *rows, const float *next, int64_t count, int64_t size) {
+    return (run){rows, next, count, size, NG_MIN(ROWS_AHEAD, count)};
+}
 
 /* What to prefetch while reading row j. */
 INLINE const float *row_ahead(run r, int64_t j) {
-    int64_t ahead = j + NG_MIN(ROWS_AHEAD, r.count);
+    int64_t ahead = j + r.lead;
     return ahead < r.count ? r.rows + ahead * r.size : r.next + (ahead - r.count) * r.size;
 }
 
@@ -139,6 +144,7 @@ typedef struct {
     float keys[FEW_TOKENS * NG_MAX_HEAD], values[FEW_TOKENS * NG_MAX_HEAD], table[2 * NG_MAX_HEAD];
     int64_t sequence, head, kv_head, t, position, count;
     const float *rotation;
+    bool warm, more; /* the query before read the same cache; a later one reads the next */
     int64_t rotated; /* the position that `rotation` is for */
 } new_rows;
 
@@ -164,8 +170,23 @@ static void prepare_new_rows(new_rows *q, const ng_node *node, int64_t item) {
                  score_scale(p));
 }
 
+/* Rows that have just been read leave memory free for the next head's, or for the next layer. */
+static void fetch_further(run *keys, run *values, const ng_attention_params *p, const new_rows *q,
+                          ng_worker *worker) {
+    if (q->more) {
+        keys->next = advance(keys->rows, p->capacity * p->head_size);
+        values->next = advance(values->rows, p->capacity * p->head_size);
+    } else if (worker->fetched < worker->fetch_limit) {
+        keys->next = (const float *)(worker->next[0] + worker->fetched);
+        values->next = (const float *)(worker->next[1] + worker->fetched);
+        worker->fetched += keys->count * keys->size * (int64_t)sizeof(float);
+    }
+    keys->lead = values->lead = keys->count;
+}
+
 /* Attends over the ring, perhaps around its end, and then over the new rows. Returns lse. */
-static float attend_ring(float *out, const ng_node *node, const new_rows *q, float *scores) {
+static float attend_ring(float *out, const ng_node *node, const new_rows *q, float *scores,
+                         ng_worker *worker) {
     const ng_attention_params *p = &node->attention;
     const int64_t size = p->head_size, past = keys_before(p, q->position), count = past + 1;
     const int64_t slot = (q->position - past) % p->capacity, at = slot * size;
@@ -173,17 +194,20 @@ static float attend_ring(float *out, const ng_node *node, const new_rows *q, flo
     const float *keys = cache_of(node, NG_ATTENTION_KEYS, q->sequence, q->kv_head);
     const float *values = cache_of(node, NG_ATTENTION_VALUES, q->sequence, q->kv_head);
     const float *next_head = keys + p->capacity * size + at;
-    score_query(scores, q->query, (run){keys + at, values + at, before_end, size});
-    score_query(scores + before_end, q->query, (run){keys, values, old - before_end, size});
+    run first_keys = run_of(keys + at, values + at, before_end, size);
+    run first_values = run_of(values + at, next_head, before_end, size);
+    if (q->warm) fetch_further(&first_keys, &first_values, p, q, worker);
+    score_query(scores, q->query, first_keys);
+    score_query(scores + before_end, q->query, run_of(keys, values, old - before_end, size));
     for (int64_t j = 0; j < q->count; j++)
         scores[old + j] = row_dot(q->query, q->keys + j * size, size);
     float top = row_max(scores, count), total = row_exp(scores, scores, count, top, 1);
 
     _Alignas(CACHE_LINE) float mixed[NG_MAX_HEAD];
     memset(mixed, 0, padded_head(p) * sizeof(float));
-    mix_values(mixed, scores, (run){values + at, next_head, before_end, size});
-    mix_values(mixed, scores + before_end, (run){values, next_head, old - before_end, size});
-    mix_values(mixed, scores + old, (run){q->values, q->values, q->count, size});
+    mix_values(mixed, scores, first_values);
+    mix_values(mixed, scores + before_end, run_of(values, next_head, old - before_end, size));
+    mix_values(mixed, scores + old, run_of(q->values, q->values, q->count, size));
     row_scale(out, mixed, size, 1 / total, 0);
     return top + logf(total);
 }
@@ -192,7 +216,7 @@ static float attend_ring(float *out, const ng_node *node, const new_rows *q, flo
 static void decode_queries(const void *context, int64_t begin, int64_t end, ng_worker *worker) {
     const ng_node *node = context;
     const ng_attention_params *p = &node->attention;
-    const int64_t size = p->head_size;
+    const int64_t size = p->head_size, group = p->heads / p->kv_heads * p->length;
     float *out = operand(node, NG_ATTENTION_OUT), *lse = operand(node, NG_ATTENTION_LSE);
     float *scores = task_memory(node, worker, task_floats(node));
     /* Other cores have just written it, so one wait for all of it saves many. */
@@ -203,11 +227,14 @@ static void decode_queries(const void *context, int64_t begin, int64_t end, ng_w
     q.rotation = NULL;
     for (int64_t item = begin; item < end; item++) {
         prepare_new_rows(&q, node, item);
+        int64_t in_group = item % group;
+        q.warm = item > begin && in_group > 0;
+        q.more = in_group == group - 1 && item + 1 < end;
         if (q.head % (p->heads / p->kv_heads) == 0)
             store_token(node, q.sequence, q.kv_head, q.position, q.keys + (q.count - 1) * size,
                         q.values + (q.count - 1) * size);
         int64_t row = (q.sequence * p->length + q.t) * p->heads + q.head;
-        float log_total = attend_ring(out + row * size, node, &q, scores);
+        float log_total = attend_ring(out + row * size, node, &q, scores, worker);
         if (lse) lse[item] = log_total;
     }
 }
