@@ -10,7 +10,6 @@
 #define H_ROWS (VECTOR_REGISTERS == 32 ? 4 : 2)
 #define CHUNK 32 /* rows of a half that are finished together */
 #define STEP NG_QUANT_GROUP
-#define PREFETCH_BYTES 6144 /* in each half */
 
 /* Sums are laid out [row of h, half, CHUNK]. */
 #define LD_SUMS (2 * CHUNK)
@@ -117,16 +116,19 @@ INLINE void take_dots_of_rows(dots d, int64_t m, vec *lanes) {
     }
 }
 
+/* How far ahead of each half. Floats are slowed by the distance that int8 needs. */
+INLINE int64_t prefetch_bytes(ng_dtype dtype) { return dtype == NG_I8 ? 6144 : 4096; }
+
 /* Takes `count` rows of each half from row `first` on. An odd last row is taken twice. */
 INLINE void take_chunk(const ng_node *node, dots d, int64_t m, const run *rows, int64_t first,
                        int64_t count, vec *lanes) {
     const int64_t groups = ng_ceil_div(d.k, STEP),
                   row_bytes = d.k * (int64_t)ng_dtype_size(d.dtype);
-    const int64_t apart = rows->apart;
+    const int64_t apart = rows->apart, lead = prefetch_bytes(d.dtype);
     const char *w = operand(node, NG_MATVEC_W), *end = w + rows->end * row_bytes;
     const float *scales = advance(operand(node, NG_MATVEC_SCALES), first * groups);
     const int step = d.w_rows / 2;
-    d.ahead[0] = d.ahead[1] = PREFETCH_BYTES;
+    d.ahead[0] = d.ahead[1] = lead;
     w += first * row_bytes;
     for (int64_t j = 0; j < count; j += step, w += step * row_bytes) {
         UNROLL for (int r = 0; r < d.w_rows; r++) {
@@ -134,13 +136,12 @@ INLINE void take_chunk(const ng_node *node, dots d, int64_t m, const run *rows, 
             d.w[r] = w + offset * row_bytes;
             if (d.dtype != NG_I8) continue;
             d.scales[r] = scales + offset * groups;
-            if (r < 2) __builtin_prefetch(d.scales[r] + 2 * PREFETCH_BYTES / STEP);
+            if (r < 2) __builtin_prefetch(d.scales[r] + 2 * lead / STEP);
         }
         if (d.dtype == NG_I8) scales += step * groups;
-        if (__builtin_expect(end - w <= PREFETCH_BYTES, 0)) {
-            d.ahead[0] = PREFETCH_BYTES + ((intptr_t)rows->then[0] - (intptr_t)end);
-            d.ahead[1] =
-                PREFETCH_BYTES + ((intptr_t)rows->then[1] - (intptr_t)end) - apart * row_bytes;
+        if (__builtin_expect(end - w <= lead, 0)) {
+            d.ahead[0] = lead + ((intptr_t)rows->then[0] - (intptr_t)end);
+            d.ahead[1] = lead + ((intptr_t)rows->then[1] - (intptr_t)end) - apart * row_bytes;
         }
         if (m == 1)
             take_dots(d, 1, lanes + j);
