@@ -129,6 +129,7 @@ def test_lone_images(denoise, flags, arguments):
     assert_array_equal(pixels("out.pfm"), ng.denoise(**arguments))
 
 
+@pytest.mark.one_tier
 def test_own_weights(run, device):
     save("own.tza", tza_bytes(random_network(1)))
     write_exr("c.exr", planes("", COLOR))

@@ -183,6 +183,7 @@ def test_attention_covers_the_window_once_the_cache_has_wrapped():
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.one_tier
 def test_a_generator_sees_changes_to_the_weights(precision, device):
     model = small_model(device, precision=precision, n_layer=1)
     generator = ng.Generator(model)

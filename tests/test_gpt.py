@@ -92,6 +92,7 @@ def test_fixtures_in_mixed_precision(name, precision, shared, device):
 
 
 @pytest.mark.parametrize("family", ARCHS)
+@pytest.mark.one_tier
 def test_save_and_load(family, tmp_path, device):
     model = small_model(device, family, text=True)
     model.metadata = {"author": "é"}
@@ -107,6 +108,7 @@ def test_save_and_load(family, tmp_path, device):
     assert (file.meta["name"], file.extras) == ("first", {"notes.json": b"[1]"})
 
 
+@pytest.mark.one_tier
 def test_first_weights_depend_only_on_the_seed(device):
     config = ng.GPTConfig(arch="genai-v1", vocab_size=99, n_layer=2, n_embd=64)
     ours, same, other = (

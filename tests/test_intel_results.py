@@ -76,6 +76,7 @@ def psnr(differences):
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.one_tier
 def test_case(name, precision, shared, device):
     if precision == "fp16" and not open_device(device).half_activations:
         pytest.skip("the tier has only float32 activations")

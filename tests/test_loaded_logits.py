@@ -30,6 +30,7 @@ def logits(source, ids, device):
 
 
 @pytest.mark.parametrize("name", FIXTURES)
+@pytest.mark.one_tier
 def test_the_browser_librarys_models(shared, tmp_path, device, name):
     source = shared / f"fixtures/genai/{name}.zip"
     ng.load(source, device=device, precision="fp32").save(tmp_path / "again.zip")
@@ -57,6 +58,7 @@ def tiny(request, tmp_path_factory):
     return folder, transformers_logits(folder, IDS)
 
 
+@pytest.mark.one_tier
 def test_tiny_models_of_transformers(tiny, tmp_path, device):
     folder, expected = tiny
     ng.load(folder, device=device, precision="fp32").save(tmp_path / "again.zip")

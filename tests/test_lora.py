@@ -52,6 +52,7 @@ def test_training_changes_only_the_adapter(quantised, device):
     np.testing.assert_array_equal(logits(model), before)
 
 
+@pytest.mark.one_tier
 def test_each_request_chooses_its_adapter(device):
     model = adapted(device)
     generator = ng.Generator(model)
@@ -90,6 +91,7 @@ def test_life_cycle_and_files(tmp_path):
         small_model(n_embd=32).load_lora(tmp_path / "bard.zip")
 
 
+@pytest.mark.one_tier
 def test_the_browser_librarys_adapters(shared, tmp_path, device):
     ng.load(shared / "fixtures/genai/v2_lora.zip", "cpu").save(tmp_path / "again.zip")
     with np.load(shared / "fixtures/genai/v2_lora.npz") as case:

@@ -31,6 +31,7 @@ def mpirun(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.one_tier
 def test_two_ranks_match_one_with_the_doubled_batch(mpirun, device):
     small_model(text=True, n_layer=1).save("base.zip")
     common = f"finetune base.zip text.txt --steps 5 --device {device} --precision fp32".split()

@@ -103,6 +103,7 @@ def test_a_long_prompt_is_cancelled_half_way_and_then_read_afresh(monkeypatch):
     np.testing.assert_allclose(again.details[0].logits, generator.model([ids])[0, -1], atol=1e-4)
 
 
+@pytest.mark.one_tier
 def test_threads_get_what_they_would_get_alone(device):
     generator = ng.Generator(small_model(device, n_layer=1))
 
@@ -126,6 +127,7 @@ def test_asyncio(generator):
     assert asyncio.run(main()) == [generator.generate([1], 9, seed=s).tokens for s in range(4)]
 
 
+@pytest.mark.one_tier
 def test_exit_with_work_in_flight(device):
     code = f"""
 import nanogpt as ng

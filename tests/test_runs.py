@@ -34,6 +34,7 @@ def stop_at(step):
     [{"dropout": 0.2}, {"optimizer": "muon", "layer_drop": 0.5, "accumulation": 2}],
     ids=str,
 )
+@pytest.mark.one_tier
 def test_steps_go_on_bit_for_bit_after_a_save(options, tmp_path, device):
     whole, halved = (
         ng.Trainer(small_model(device, precision="auto", n_embd=16), seed=3, **options)
@@ -249,6 +250,7 @@ def test_windows_begin_with_a_conversation():
     assert set(tokenizer.decode(targets[targets >= 10])) == set("dog")
 
 
+@pytest.mark.one_tier
 def test_metrics(device):
     model = small_model(device, text=True, n_layer=1, n_embd=16)
     entries = []

@@ -49,6 +49,7 @@ def torch_losses(model, batches):
 
 
 @pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.one_tier
 def test_loss_curves_match(lora, device):
     model = small_model(device, text=True, n_embd=32)
     if lora:

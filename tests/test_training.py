@@ -37,6 +37,7 @@ def test_steps_follow_adamw(family, clip_norm, device):
     ("family", "precision"),
     [*((family, "auto") for family in ARCHS), ("genai-v2", "fp16"), ("genai-v2", "bf16")],
 )
+@pytest.mark.one_tier
 def test_it_learns(family, precision, device):
     model = small_model(device, family, precision, text=True, n_layer=1, n_embd=32)
     history = ng.Trainer(model, 4, "muon" if family == "genai-v2" else "adamw", 0.02).fit(
@@ -59,6 +60,7 @@ def test_a_seed_repeats_a_run_with_dropout(device):
     assert len({run(1), run(2), run(1, dropout=0)}) == 3
 
 
+@pytest.mark.one_tier
 def test_dropout_differs_from_step_to_step(device):
     model = small_model(device, n_layer=1)
     trainer, batch = ng.Trainer(model, learning_rate=0, dropout=0.3), random_ids(model, 2, 2, 9)
@@ -142,6 +144,7 @@ def step_gradients(model, batch, **options):
         ({}, {"accumulation": 3}),
     ],
 )
+@pytest.mark.one_tier
 def test_saving_memory_leaves_gradients_unchanged(both, one, lora, device):
     model = small_model(device, "gpt2")
     if lora:
@@ -209,6 +212,7 @@ def test_finetuning_changes_only_the_chosen_weights(family, trainable):
     assert changed == set(ng.files.select_tensors(globs, before))
 
 
+@pytest.mark.one_tier
 def test_frozen_parameters_stay(device):
     model = small_model(device)
     trainer, batch = ng.Trainer(model), random_ids(model, 2, 2, 9)
@@ -266,6 +270,7 @@ def test_a_bpe_recipe_makes_room_for_a_large_alphabet():
     assert tokenizer.decode(tokenizer.encode(text)) == text
 
 
+@pytest.mark.one_tier
 def test_ctrl_c_keeps_the_model(device):
     model = small_model(device, n_layer=1)
     before = weights_of(model)

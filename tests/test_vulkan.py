@@ -69,6 +69,7 @@ def test_without_a_driver_the_cpu_is_used(tmp_path):
     assert message.endswith(" cpu")
 
 
+@pytest.mark.one_tier
 def test_validation_is_never_silently_off(gpu, tmp_path):
     message = refusal(NANOGPT_VULKAN_VALIDATE="1", VK_LAYER_PATH=str(tmp_path))
     assert "VK_LAYER_KHRONOS_validation is missing" in message
@@ -83,6 +84,7 @@ def test_features_are_known_before_opening(gpu):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.one_tier
 def test_forked_child_is_told_to_spawn(gpu):
     code = f"""
         import os, sys
@@ -100,6 +102,7 @@ def test_forked_child_is_told_to_spawn(gpu):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="replaces the loader")
+@pytest.mark.one_tier
 def test_lost_device_refuses_all_further_work(gpu, tmp_path):
     source = Path(__file__).with_name("lossy_loader.c")
     shim = tmp_path / "libvulkan.so.1"
@@ -122,6 +125,7 @@ def test_lost_device_refuses_all_further_work(gpu, tmp_path):
     assert python(code, REAL_LOADER=real, LD_LIBRARY_PATH=search).split() == ["6.0"] + ["True"] * 3
 
 
+@pytest.mark.one_tier
 def test_exit_with_work_in_flight(gpu):
     code = f"""
         step = ng.compile(lambda x: x @ x)

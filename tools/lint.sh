@@ -12,6 +12,7 @@ find csrc -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run --Werror
 
 read -ra includes < <(python -c \
     'import numpy, sysconfig; print("-isystem", numpy.get_include(), "-isystem", sysconfig.get_path("include"))')
-tier=(-DNG_TIER=portable -DNG_TIER_PORTABLE)
+flags=(-std=c11 -Wall -Wextra -DNG_TIER=portable -DNG_TIER_PORTABLE -isystem build/generated)
+flags+=(-Xclang -analyzer-config -Xclang max-nodes=50000) # paths through loops never run out
 find csrc -name '*.c' -print0 | xargs -0 -P "$(getconf _NPROCESSORS_ONLN)" -I FILE \
-    clang-tidy --quiet FILE -- -std=c11 -Wall -Wextra "${includes[@]}" -isystem build/generated "${tier[@]}"
+    clang-tidy --quiet FILE -- "${flags[@]}" "${includes[@]}"
