@@ -22,7 +22,8 @@ TARGETS = {  # by conda-forge's names
 def fetch_python(platform: str, prefix: Path) -> None:
     command = ["micromamba", "create", "--quiet", "--yes", "--no-deps", "--channel", "conda-forge"]
     command += ["--platform", platform, "--prefix", str(prefix.resolve())]
-    subprocess.run([*command, f"python={PYTHON}", "numpy>=2"], check=True)
+    variables = os.environ | {"CONDA_OVERRIDE_OSX": "14"}
+    subprocess.run([*command, f"python={PYTHON}", "numpy>=2"], env=variables, check=True)
 
 
 def cross_compile(platform: str, quick: bool) -> None:
