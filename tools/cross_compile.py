@@ -29,7 +29,7 @@ def fetch_python(platform: str, prefix: Path) -> None:
 def cross_compile(platform: str, quick: bool) -> None:
     target, folder = TARGETS[platform], Path("build/cross", platform)
     prefix, machine = folder / "python", target.split("-")[0]
-    if not prefix.exists():
+    if not any(prefix.rglob("Python.h")):
         fetch_python(platform, prefix)
     python, numpy = (next(prefix.rglob(name)) for name in ("Python.h", "numpyconfig.h"))
     flags = ["-Werror", f"-isystem{python.parent}", f"-isystem{numpy.parent.parent}"]
