@@ -21,7 +21,13 @@
 #include "../../node.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+/* Given a count, Clang would also repeat loops whose length it has not yet worked out. */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 #if defined(NG_TIER_AVX512)
 #define LANES 16
