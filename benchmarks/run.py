@@ -20,6 +20,7 @@ MODULES = [
     "denoise",
     "tokenizer",
     "convolution",
+    "indexing",
 ]
 
 

@@ -85,9 +85,23 @@
 #define NG_MAP_ACTIVATE_SLOPE 47 /* act'(a) */
 #define NG_MAP_PRIMITIVES 51
 
-/* Functions of NG_OP_REDUCE. */
+/* Functions of NG_OP_REDUCE, NG_OP_SCAN and NG_OP_SCATTER. Integers wrap around. A NaN is both the
+ * largest and the smallest number. */
 #define NG_REDUCE_SUM 0
-#define NG_REDUCE_MAX 1
+#define NG_REDUCE_PROD 1
+#define NG_REDUCE_MAX 2
+#define NG_REDUCE_MIN 3
+#define NG_REDUCE_ARGMAX 4 /* where the first largest is */
+#define NG_REDUCE_ARGMIN 5
+#define NG_REDUCE_MEAN 6    /* ng_reduce only: a node has a divisor instead */
+#define NG_REDUCE_LAST 7    /* scatter only */
+#define NG_REDUCE_NONZERO 8 /* scan only */
+#define NG_REDUCE_IS_ARG(function)                                                                 \
+    ((function) == NG_REDUCE_ARGMAX || (function) == NG_REDUCE_ARGMIN)
+
+#define NG_SORT_TILE 1024 /* records that a workgroup sorts */
+#define NG_SORT_MERGED 8  /* records that an invocation merges */
+#define NG_SCATTER_BITS 4 /* log2 of the blocks that a scatter joins in each pass */
 
 /* Functions of NG_OP_SURVEY. */
 #define NG_SURVEY_EXPOSURE 0 /* the scale that brings the bins' geometric mean to middle grey */

@@ -9,6 +9,11 @@ static const struct {
 } ops[NG_OP_COUNT] = {
     [NG_OP_MAP] = {"map", BIT(NG_MAP_OUT)},
     [NG_OP_REDUCE] = {"reduce", BIT(NG_REDUCE_OUT)},
+    [NG_OP_SCAN] = {"scan", BIT(NG_REDUCE_OUT)},
+    [NG_OP_SORT] = {"sort", BIT(NG_SORT_OUT)},
+    [NG_OP_SEARCH] = {"search", BIT(NG_SEARCH_OUT)},
+    [NG_OP_GATHER] = {"gather", BIT(NG_INDEX_VALUES)},
+    [NG_OP_SCATTER] = {"scatter", BIT(NG_INDEX_TABLE)},
     [NG_OP_MATMUL] = {"matmul", BIT(NG_MATMUL_PRE) | BIT(NG_MATMUL_OUT)},
     [NG_OP_MATVEC] = {"matvec", BIT(NG_MATVEC_OUT)},
     [NG_OP_NORM] = {"norm", BIT(NG_NORM_OUT)},
@@ -91,6 +96,7 @@ double ng_node_flops(const ng_node *node) {
 
 double ng_node_bytes(const ng_node *node) {
     if (node->op == NG_OP_EMBED) return 2 * (double)node->operands[NG_EMBED_OUT].bytes;
+    if (node->op == NG_OP_GATHER) return 2 * (double)node->operands[NG_INDEX_VALUES].bytes;
     double bytes = 0;
     for (int i = 0; i < NG_MAX_OPERANDS; i++) {
         const ng_operand *operand = &node->operands[i];

@@ -66,13 +66,54 @@ static inline int ng_map_words(const ng_map_params *p) {
     return (p->input_count + 1) * (p->ndim + 1) + p->ndim + p->constant_count;
 }
 
-/* out[outer, inner] (f32) = scale * function over n of x[outer, n, inner] (act). */
+/* out[outer, inner] = function over n of x[outer, n, inner] (float, i32, i64, u8 or bool). out is
+ * i64 for integers and positions, and otherwise f32 and divided by `divisor`.
+ *
+ * NG_OP_SCAN takes no 16-bit floats, and keeps each running sum or product in out[outer, n, inner].
+ * With NG_REDUCE_NONZERO, x is bool [n], and out gets the positions of as many true ones as fit. */
 enum { NG_REDUCE_X, NG_REDUCE_OUT };
 typedef struct {
     int function;
     int64_t outer, n, inner;
-    float scale;
+    float divisor;
 } ng_reduce_params;
+
+/* out[rows, keep] (i64) = the positions of the first `keep` elements of each row of x[rows, n] (as
+ * in NG_OP_REDUCE), in sorted order. Equal ones keep their order, and NaN counts as the largest. */
+enum { NG_SORT_X, NG_SORT_OUT };
+typedef struct {
+    int64_t rows, n, keep;
+    bool descending;
+} ng_sort_params;
+
+/* out[count] (i64) = how many of sorted[n] are less than each of x[count], or with `right` are not
+ * greater. Both have the same type, and the order is that of NG_OP_SORT. */
+enum { NG_SEARCH_SORTED, NG_SEARCH_X, NG_SEARCH_OUT };
+typedef struct {
+    int64_t n, count;
+    bool right;
+} ng_search_params;
+
+/* Element (i, j, k) of an operand is at start + the sum of those times strides, in elements. */
+typedef struct {
+    int64_t start, strides[3];
+} ng_walk;
+
+/* With table[outer, n, inner] and values[outer, m, inner] of any one type, and with p =
+ * index[i, j, k] (i32 or i64), plus n if that is negative:
+ *   NG_OP_GATHER:   values[i, j, k] = table[i, p, k], or table[i, 0, k] if p is out of range.
+ *                   values is dense, and the whole of its storage.
+ *   NG_OP_SCATTER:  table[i, p, k] = function(table[i, p, k], values[i, j, k]) for j = 0, 1, ...,
+ *                   unless p is out of range. All but NG_REDUCE_LAST need f32, i32 or i64.
+ *                   `distinct` promises that no p repeats along j, or that the order is no matter.
+ */
+enum { NG_INDEX_TABLE, NG_INDEX_INDEX, NG_INDEX_VALUES };
+typedef struct {
+    int function;
+    bool distinct;
+    int64_t outer, n, m, inner;
+    ng_walk table, index, values;
+} ng_index_params;
 
 /* For each of `batch` products: u = alpha scale?[0] (A B) + bias?[n], with A [m, k] and B [k, n].
  *   without `slope`:  pre? = u;  out = act(u) + residual?
@@ -429,6 +470,11 @@ typedef struct {
 typedef enum {
     NG_OP_MAP,
     NG_OP_REDUCE,
+    NG_OP_SCAN,
+    NG_OP_SORT,
+    NG_OP_SEARCH,
+    NG_OP_GATHER,
+    NG_OP_SCATTER,
     NG_OP_MATMUL,
     NG_OP_MATVEC,
     NG_OP_NORM,
@@ -463,6 +509,9 @@ typedef struct {
     union {
         ng_map_params map;
         ng_reduce_params reduce;
+        ng_sort_params sort;
+        ng_search_params search;
+        ng_index_params index;
         ng_matmul_params matmul;
         ng_matvec_params matvec;
         ng_norm_params norm;

@@ -1,73 +1,101 @@
 #version 450
-// NG_OP_REDUCE: out[outer, part, inner] = scale * the sum or maximum over that part of n of
-// x[outer, n, inner]. SPAN invocations share one chunk of outputs and interleave along n; they are
-// THREADS / SPAN apart, so that neighbours read neighbouring chunks. With ALONG, inner is 1, chunks
-// run along n instead, and those that share an output are next to each other.
+// NG_OP_REDUCE: result[outer, part, inner] = FUNCTION over that part of n of x[outer, n, inner],
+// laid out as folds.glsl says. The invocations that share a part take its steps in turn.
+//
+// A first pass of NG_REDUCE_ARG... (parts > 1) gives the extremes as its result, and their positions
+// beside them. A second one (CHAINED) looks its winner up in those.
 //
 // With NORMED, x is first multiplied by (y - mean) r, for each row's moments as norm.comp saved
 // them. That gives the gradient of a norm's gain.
 //
 // variant: reduce
 // variant: reduce_half HALF
-#include "chunks.glsl"
+#include "folds.glsl"
 
-layout(constant_id = 2) const uint SPAN = 1;
-layout(constant_id = 3) const bool ALONG = false;
-layout(constant_id = 4) const uint FUNCTION = NG_REDUCE_SUM;
-layout(constant_id = 5) const bool NORMED = false;
-layout(constant_id = 6) const uint X_TYPE = NG_F32;
+layout(constant_id = 6) const bool NORMED = false;
 layout(constant_id = 7) const uint Y_TYPE = NG_F32;
+layout(constant_id = 8) const bool CHAINED = false;
 
-layout(push_constant) uniform Push {
-    uint outer, n, inner, parts;
-    uint part_steps; // rows of a part, or chunks with ALONG
-    float scale;
-};
-
-CHUNKED_INPUT(0, x, X_TYPE)
-CHUNKED_OUTPUT(1, result, NG_F32)
 CHUNKED_INPUT(2, y, Y_TYPE)
 layout(binding = 3) readonly buffer Moments { vec2 moments[]; };
+layout(binding = 4) readonly buffer XPositions { uint x_positions[]; };
+layout(binding = 5) writeonly buffer ResultPositions { uint result_positions[]; };
 
-const uint BATCH = 4; // loads in flight
-shared vec4 partials[THREADS];
+#define ARG NG_REDUCE_IS_ARG(FUNCTION)
+shared uvec4 shared_positions[ARG ? THREADS : 1u];
 
-float identity() { return FUNCTION == NG_REDUCE_MAX ? uintBitsToFloat(0xFF800000u) : 0.0; }
-vec4 combine(vec4 a, vec4 b) { return FUNCTION == NG_REDUCE_MAX ? max_or_nan(a, b) : a + b; }
+Quad total;
+uvec4 positions;
 
-vec4 term(uint slab, uint step, uint chunk) {
-    if (ALONG) return x_get(slab * n, step, n, identity());
-    uint start = (slab * n + step) * inner;
-    vec4 v = x_get(start, chunk, inner, 0.0);
-    return NORMED ? v * (y_get(start, chunk, inner, 0.0) - moments[step].x) * moments[step].y : v;
+// `later` says that these positions come after all that were seen.
+void absorb(Quad q, uvec4 at, bool later) {
+    if (!ARG) total = combine(total, q);
+    else EACH(j) {
+        uvec2 held = pick(total, j), next = pick(q, j);
+        bool tie_wins = !later && at[j] < positions[j] && !beats(FUNCTION, X_TYPE, held, next);
+        bool wins = beats(FUNCTION, X_TYPE, next, held) || tie_wins;
+        place(total, j, wins ? next : held);
+        positions[j] = wins ? at[j] : positions[j];
+    }
+}
+
+uvec4 positions_of(uint step) { return ALONG ? columns_of(step) : uvec4(step); }
+
+Quad term(uint step) {
+    Step s = step_at(step);
+    Quad q = load(s);
+    if (!NORMED) return q;
+    vec4 normed = (y_get(s.start, chunk, inner, 0.0) - moments[step].x) * moments[step].y;
+    return Quad(floatBitsToUint(uintBitsToFloat(q.low) * normed), q.high);
+}
+
+// Division need not be correctly rounded, and the mean of equal numbers should be that number.
+uint divided(uint bits) {
+    float sum = uintBitsToFloat(bits), guess = sum / divisor;
+    precise float better = fma(fma(-guess, divisor, sum), 1.0 / divisor, guess);
+    return floatBitsToUint(is_finite(sum) ? better : sum);
+}
+
+void finish() {
+    Step s = Step((slab * parts + part) * inner, inner, columns_of(chunk));
+    bool wide = !FLOATS;
+    if (ARG && parts > 1u) {
+        EACH(j) if (s.columns[j] < inner) result_positions[s.start + s.columns[j]] = positions[j];
+    } else if (ARG) {
+        uvec4 i = (slab * n + positions) * inner + min(s.columns, inner - 1u);
+        if (CHAINED) EACH(j) positions[j] = x_positions[i[ALONG ? 0u : j]];
+        total = Quad(positions, uvec4(0));
+        wide = true;
+    } else if (FLOATS && divisor != 1.0) {
+        EACH(j) total.low[j] = divided(total.low[j]);
+    }
+    if (ALONG) store_one(s.start, pick(total, 0u), wide);
+    else store(s, total, wide);
 }
 
 void main() {
-    uint thread = gl_LocalInvocationID.x, owners = THREADS / SPAN, apart = ALONG ? 1u : owners;
-    uint lane = thread / apart % SPAN;
-    uint item = group_index() * owners + (ALONG ? thread / SPAN : thread % owners);
-    uint chunks = ceil_div(inner, 4u), chunk = item % chunks, out_row = item / chunks;
-    uint slab = out_row / parts, begin = out_row % parts * part_steps;
-    uint end = slab < outer ? min(begin + part_steps, ALONG ? ceil_div(n, 4u) : n) : 0u;
-
-    vec4 total = vec4(identity());
+    find_work();
+    total = repeated(neutral(FUNCTION, X_TYPE));
+    positions = positions_of(begin + lane);
     for (uint first = begin + lane; first < end; first += BATCH * SPAN) {
-        vec4 v[BATCH];
+        Quad v[BATCH];
+        [[unroll]] for (uint i = 0u; i < BATCH; i++) v[i] = term(min(first + i * SPAN, end - 1u));
         [[unroll]] for (uint i = 0u; i < BATCH; i++)
-            v[i] = term(slab, min(first + i * SPAN, end - 1u), chunk);
-        [[unroll]] for (uint i = 0u; i < BATCH; i++)
-            if (first + i * SPAN < end) total = combine(total, v[i]);
+            if (first + i * SPAN < end) absorb(v[i], positions_of(first + i * SPAN), true);
     }
     for (uint span = SPAN / 2u; span > 0u; span /= 2u) {
-        if (lane >= span && lane < 2u * span) partials[thread] = total;
+        if (lane >= span && lane < 2u * span) {
+            share(total);
+            if (ARG) shared_positions[thread] = positions;
+        }
         barrier();
-        if (lane < span) total = combine(total, partials[thread + span * apart]);
+        uint other = thread + span * apart;
+        if (lane < span) absorb(shared_by(other), ARG ? shared_positions[other] : positions, false);
     }
     if (lane > 0u || slab >= outer) return;
     if (ALONG) {
-        total = combine(total, total.zwxy);
-        result_store(out_row, scale * combine(total, total.yxwz).x);
-    } else {
-        result_put(out_row * inner, chunk, inner, scale * total);
+        absorb(Quad(total.low.zwxy, total.high.zwxy), positions.zwxy, false);
+        absorb(Quad(total.low.yxwz, total.high.yxwz), positions.yxwz, false);
     }
+    finish();
 }

@@ -89,7 +89,7 @@ def reductions():
     ]:
         ours, formula = partial(ng.mean, axis=axis), partial(np.mean, axis=axis)
         case(f"mean {shape} {axis}", [Input(shape, mean=1)], ours, formula)
-    case("long sum", [Input((300001,), mean=1)], ng.sum, np.sum)
+    case("long sum", [Input((300001,), mean=1)], partial(ng.sum, dtype=ng.float32), np.sum)
     for shape, axis in [((5001,), 0), ((33, 257), 1), ((130, 9), 0)]:
         ours, formula = partial(ng.max, axis=axis), partial(f.maximum, axis=axis)
         case(f"max {shape} {axis}", [Input(shape, mean=-9)], ours, formula, half=False)

@@ -47,7 +47,7 @@ static ng_tensor *product(ng_tensor *a, ng_tensor *b, float alpha, ng_tensor *re
 /* Newton-Schulz iteration on a stack. The result is to be multiplied by *scale: carrying the factor
  * A outside lets each iteration be three products and nothing else. */
 static ng_tensor *orthogonalise(ng_tensor *u, ng_dtype compute, float *scale) {
-    ng_value squares = NG_TENSOR(ng_reduce(ng_mul(u, u), NG_REDUCE_SUM, 2 | 4, 1));
+    ng_value squares = NG_TENSOR(ng_reduce(ng_mul(u, u), NG_REDUCE_SUM, 2 | 4));
     ng_value norms = MAP(NG_MAP_FMA, MAP(NG_MAP_SQRT, squares, NONE, NONE),
                          NG_NUMBER(1 / FIRST_NORM), NG_NUMBER(1e-7f / FIRST_NORM));
     ng_tensor *x = ng_map_into(ng_empty_like(u, compute),

@@ -17,6 +17,21 @@ static inline ng_tensor *ng_as_act(ng_tensor *t) {
     return t ? ng_dense(t, ng_act_type(t->device, t->dtype)) : NULL;
 }
 
+/* t as the operand of a reduction or a sort. */
+static inline ng_tensor *ng_as_numbers(ng_tensor *t) {
+    return t ? ng_dense(t, t->dtype == NG_I8 ? NG_I32 : t->dtype) : NULL;
+}
+
+static inline ng_tensor *ng_binary(int function, ng_value a, ng_value b) {
+    return ng_map(NG_FORMULA(function, .a = a, .b = b));
+}
+static inline ng_tensor *ng_select(ng_tensor *condition, ng_value yes, ng_value no) {
+    return ng_map(NG_FORMULA(NG_MAP_SELECT, .a = NG_TENSOR(condition), .b = yes, .c = no));
+}
+
+/* Where x is the maximum or minimum that it went into, NaN included (reduce.c). */
+ng_tensor *ng_attains(ng_tensor *x, ng_tensor *extreme);
+
 /* A device may bind as little as 128 MiB at once, which a vocabulary's table can exceed. Ops work
  * on such a tensor in two parts, cut along `axis` at this index; it is 0 if there is no need. */
 static inline int64_t ng_cut_point(const ng_tensor *t, int axis) {

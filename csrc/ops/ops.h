@@ -64,10 +64,41 @@ ng_tensor *ng_to(ng_tensor *t, ng_device *device);
 
 /* ---- Reductions (reduce.c) ---- */
 
-/* Over the axes whose bits are set; they stay, with size 1. The result is f32, times `scale`. */
-ng_tensor *ng_reduce(ng_tensor *t, int function, unsigned axes, float scale);
+/* Over the axes whose bits are set; they stay, with size 1. The result is f32 for floats and means,
+ * and i64 for integers and positions. A position counts through all those axes. */
+ng_tensor *ng_reduce(ng_tensor *t, int function, unsigned axes);
 /* Sums away what broadcasting from `shape` added. */
 ng_tensor *ng_sum_to(ng_tensor *t, ng_shape shape);
+/* Running sums or products, in the types of ng_reduce. */
+ng_tensor *ng_scan(ng_tensor *t, int function, int axis);
+/* The flat positions of the first `count` true elements. It must have that many. */
+ng_tensor *ng_nonzero(ng_tensor *mask, int64_t count);
+
+/* ---- Order (sort.c). No gradients. ---- */
+
+/* See NG_OP_SORT. `keep` is at most the size of the axis. */
+ng_tensor *ng_argsort(ng_tensor *t, int axis, int64_t keep, bool descending);
+/* See NG_OP_SEARCH. */
+ng_tensor *ng_search(ng_tensor *sorted, ng_tensor *x, bool right);
+
+/* ---- Indexing (gather.c) ---- */
+
+/* Positions along `axis`, in an integer tensor with as many axes as the one that it indexes. The
+ * others broadcast. Negative ones count from the end. Those out of range do no harm, but callers
+ * check them where they enter. `distinct` promises that none repeats along the axis. */
+typedef struct {
+    ng_tensor *at;
+    int axis;
+    bool distinct;
+} ng_index;
+
+ng_tensor *ng_gather(ng_tensor *t, ng_index index);
+/* Here the positions have any shape, which takes the place of the axis. */
+ng_tensor *ng_take(ng_tensor *t, ng_index index);
+/* A copy of t with the values put in by NG_REDUCE_LAST, SUM, MAX or MIN. */
+ng_tensor *ng_scatter(ng_tensor *t, ng_index index, ng_tensor *values, int function);
+/* The same in place, and then returns t. No gradient. */
+ng_tensor *ng_scatter_into(ng_tensor *t, ng_index index, ng_tensor *values, int function);
 
 /* ---- Norms (norm.c) ---- */
 

@@ -29,6 +29,7 @@ PyObject *ng_py_raise(void);
 int ng_py_add_tensors(PyObject *module);
 int ng_py_add_elementwise(PyObject *module);
 int ng_py_add_ops(PyObject *module);
+int ng_py_add_indexing(PyObject *module);
 int ng_py_add_programs(PyObject *module);
 int ng_py_add_devices(PyObject *module);
 int ng_py_add_gpt(PyObject *module);

@@ -53,8 +53,3 @@ int ng_py_activation(PyObject *object, void *activation) {
     return object == Py_None || ng_py_choose(object, names, NG_COUNT(names),
                                              "activation (relu2, gelu, silu)", activation);
 }
-
-int ng_py_reduce_function(PyObject *object, void *function) {
-    static const char *const names[] = {[NG_REDUCE_SUM] = "sum", [NG_REDUCE_MAX] = "max"};
-    return ng_py_choose(object, names, NG_COUNT(names), "reduction", function);
-}

@@ -107,15 +107,6 @@ NG_FUNCTION(concat) {
     return result;
 }
 
-NG_FUNCTION(reduce) {
-    ng_tensor *t;
-    int function;
-    unsigned axes;
-    float scale;
-    NG_PARSE("O&O&If", TENSOR(t), ng_py_reduce_function, &function, &axes, &scale);
-    NG_RETURN_TENSOR(ng_reduce(t, function, axes, scale));
-}
-
 NG_FUNCTION(matmul) {
     ng_tensor *a, *b;
     NG_PARSE("O&O&", TENSOR(a), TENSOR(b));
@@ -271,19 +262,31 @@ NG_FUNCTION(gradients) {
 }
 
 static PyMethodDef functions[] = {
-    NG_ENTRY(allocate),     NG_ENTRY(full),
-    NG_ENTRY(to),           NG_ENTRY(copy),
-    NG_ENTRY(detach),       NG_ENTRY(reinterpret),
-    NG_ENTRY(reshape),      NG_ENTRY(permute),
-    NG_ENTRY(broadcast),    NG_ENTRY(slice),
-    NG_ENTRY(assign),       NG_ENTRY(as_real),
-    NG_ENTRY(as_complex),   NG_ENTRY(concat),
-    NG_ENTRY(reduce),       NG_ENTRY(matmul),
-    NG_ENTRY(low_rank_sum), NG_ENTRY(norm),
-    NG_ENTRY(layers),       NG_ENTRY(attention),
-    NG_ENTRY(embed),        NG_ENTRY(cross_entropy),
-    NG_ENTRY(dropout),      NG_ENTRY(grad_enabled),
-    NG_ENTRY(gradients),    {0},
+    NG_ENTRY(allocate),
+    NG_ENTRY(full),
+    NG_ENTRY(to),
+    NG_ENTRY(copy),
+    NG_ENTRY(detach),
+    NG_ENTRY(reinterpret),
+    NG_ENTRY(reshape),
+    NG_ENTRY(permute),
+    NG_ENTRY(broadcast),
+    NG_ENTRY(slice),
+    NG_ENTRY(assign),
+    NG_ENTRY(as_real),
+    NG_ENTRY(as_complex),
+    NG_ENTRY(concat),
+    NG_ENTRY(matmul),
+    NG_ENTRY(low_rank_sum),
+    NG_ENTRY(norm),
+    NG_ENTRY(layers),
+    NG_ENTRY(attention),
+    NG_ENTRY(embed),
+    NG_ENTRY(cross_entropy),
+    NG_ENTRY(dropout),
+    NG_ENTRY(grad_enabled),
+    NG_ENTRY(gradients),
+    {0},
 };
 
 int ng_py_add_ops(PyObject *module) {

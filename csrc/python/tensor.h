@@ -31,7 +31,6 @@ int ng_py_choose(PyObject *object, const char *const *names, int count, const ch
                  int *code);
 int ng_py_dtype(PyObject *object, void *dtype);
 int ng_py_activation(PyObject *object, void *activation);
-int ng_py_reduce_function(PyObject *object, void *function);
 
 /* Runs `work` without the GIL in a scope of its own, and returns `result` unless it failed. */
 #define NG_RETURN_AFTER(work, result)                                                              \

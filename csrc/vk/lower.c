@@ -6,6 +6,11 @@
 static bool (*const LOWERINGS[NG_OP_COUNT])(ng_vk_lowering *) = {
     [NG_OP_MAP] = ng_vk_lower_map,
     [NG_OP_REDUCE] = ng_vk_lower_reduce,
+    [NG_OP_SCAN] = ng_vk_lower_scan,
+    [NG_OP_SORT] = ng_vk_lower_sort,
+    [NG_OP_SEARCH] = ng_vk_lower_search,
+    [NG_OP_GATHER] = ng_vk_lower_gather,
+    [NG_OP_SCATTER] = ng_vk_lower_scatter,
     [NG_OP_MATMUL] = ng_vk_lower_matmul,
     [NG_OP_MATVEC] = ng_vk_lower_matvec,
     [NG_OP_NORM] = ng_vk_lower_norm,

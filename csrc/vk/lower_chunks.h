@@ -30,6 +30,7 @@ bool ng_vk_by_items(ng_vk_lowering *lowering, ng_vk_dispatch *dispatch, int64_t 
 typedef struct {
     ng_reduce_params params;
     ng_operand x, out, y, moments;
+    ng_operand x_positions, out_positions; /* between the passes of NG_REDUCE_ARG... */
 } ng_vk_reduction;
 bool ng_vk_reduce(ng_vk_lowering *lowering, const ng_vk_reduction *reduction);
 
@@ -38,6 +39,11 @@ bool ng_vk_lower_dropout(ng_vk_lowering *lowering);
 bool ng_vk_lower_embed(ng_vk_lowering *lowering);
 bool ng_vk_lower_embed_grad(ng_vk_lowering *lowering);
 bool ng_vk_lower_reduce(ng_vk_lowering *lowering);
+bool ng_vk_lower_scan(ng_vk_lowering *lowering);
+bool ng_vk_lower_sort(ng_vk_lowering *lowering);
+bool ng_vk_lower_search(ng_vk_lowering *lowering);
+bool ng_vk_lower_gather(ng_vk_lowering *lowering);
+bool ng_vk_lower_scatter(ng_vk_lowering *lowering);
 bool ng_vk_lower_norm(ng_vk_lowering *lowering);
 bool ng_vk_lower_norm_grad(ng_vk_lowering *lowering);
 bool ng_vk_lower_survey(ng_vk_lowering *lowering);

@@ -1,50 +1,7 @@
-/* Ops that reduce along an axis: reduce itself, norms, cross-entropy and sampling. */
+/* Ops that work on whole rows: norms, cross-entropy and sampling. */
 #include "lower_chunks.h"
 
 #define MOST_HELD 8 /* chunks of a row that one invocation keeps in registers */
-
-/* One dispatch of reduce.comp, which leaves `parts` results for each output. */
-static bool reduce_in_parts(ng_vk_lowering *lowering, const ng_vk_reduction *r, int64_t parts) {
-    const ng_reduce_params *p = &r->params;
-    bool along = p->inner == 1 && !r->moments.buffer;
-    int64_t part_steps = ng_ceil_div(along ? ng_vk_chunks(p->n) : p->n, parts);
-    int64_t chunks = ng_vk_chunks(p->inner);
-    uint32_t threads = ng_vk_threads(lowering->caps, 256);
-    /* Neighbouring invocations should read at least a cache line between them. */
-    uint32_t widest = threads / ng_vk_power_of_two(chunks, 1, 16);
-    uint32_t span = ng_vk_power_of_two(ng_ceil_div(part_steps, 4), 1, widest);
-    bool aligned = along ? p->n % 4 == 0 || p->outer == 1 : p->inner % 4 == 0;
-    ng_vk_dispatch dispatch = {
-        .shader = NG_VK_VARIANT(lowering->caps, "reduce"),
-        .constants = {threads, aligned, span, along, p->function, ng_vk_present(r->moments),
-                      ng_vk_type(r->x), ng_vk_type(r->y)},
-        .push = {p->outer, p->n, p->inner, parts, part_steps, ng_vk_float_bits(p->scale)},
-        .bindings = {ng_vk_reading(r->x), r->out, r->y, ng_vk_reading(r->moments)}};
-    return ng_vk_chunked(lowering, &dispatch,
-                         ng_ceil_div(p->outer * parts * chunks, threads / span));
-}
-
-/* With few outputs and a long axis, a first pass over parts of it keeps the device busy. */
-bool ng_vk_reduce(ng_vk_lowering *lowering, const ng_vk_reduction *reduction) {
-    const ng_reduce_params *p = &reduction->params;
-    int64_t columns = NG_MIN(p->inner, 64), groups = p->outer * ng_ceil_div(p->inner, columns);
-    int64_t parts =
-        NG_MIN(8 * (int64_t)lowering->caps->compute_units / groups, p->n * columns / 8192);
-    if (parts < 4) return reduce_in_parts(lowering, reduction, 1);
-
-    ng_vk_reduction first = *reduction;
-    first.params.scale = 1;
-    first.out = ng_vk_scratch(lowering, NG_F32, p->outer * parts * p->inner);
-    ng_vk_reduction second = {*p, .x = first.out, .out = reduction->out};
-    second.params.n = parts;
-    return reduce_in_parts(lowering, &first, parts) && reduce_in_parts(lowering, &second, 1);
-}
-
-bool ng_vk_lower_reduce(ng_vk_lowering *lowering) {
-    const ng_node *node = lowering->node;
-    return ng_vk_reduce(lowering, &(ng_vk_reduction){node->reduce, .x = node->operands[NG_REDUCE_X],
-                                                     .out = node->operands[NG_REDUCE_OUT]});
-}
 
 /* How spirv/rows.glsl shares out rows: a subgroup for each short one, else a workgroup. So few
  * rows that the device has room to spare get a lane for each chunk, which answers soonest. */
@@ -104,7 +61,7 @@ bool ng_vk_lower_norm_grad(ng_vk_lowering *lowering) {
     const ng_operand bindings[6] = {
         x, o[NG_NORM_GRAD_GAIN], o[NG_NORM_GRAD_RESIDUAL], o[NG_NORM_GRAD_DX], dy, moments};
     const ng_reduce_params over_rows = {NG_REDUCE_SUM, 1, p->rows, p->width, 1};
-    const ng_vk_reduction dgain = {over_rows, dy, o[NG_NORM_GRAD_DGAIN], x, moments};
+    const ng_vk_reduction dgain = {over_rows, dy, o[NG_NORM_GRAD_DGAIN], x, .moments = moments};
     const ng_vk_reduction dshift = {over_rows, .x = dy, .out = o[NG_NORM_GRAD_DSHIFT]};
     return norm_pass(lowering, NG_VK_VARIANT(lowering->caps, "norm_grad"), bindings) &&
            (!dgain.out.buffer || ng_vk_reduce(lowering, &dgain)) &&

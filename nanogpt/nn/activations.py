@@ -22,4 +22,4 @@ def relu2(x: Tensor, /) -> Tensor:
 
 def softmax(x: Tensor, /, axis: int = -1) -> Tensor:
     weights = ops.exp(x - ops.max(x.detach(), axis=axis, keepdims=True))
-    return (weights / ops.sum(weights, axis=axis, keepdims=True)).astype(x.dtype)
+    return (weights / ops.sum(weights, axis=axis, dtype="float32", keepdims=True)).astype(x.dtype)

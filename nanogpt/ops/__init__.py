@@ -1,7 +1,12 @@
 """Functions on tensors, named as in the Python array API standard."""
 
+from . import subscripts as subscripts
 from .creation import *
 from .elementwise import *
+from .indexing import *
 from .manipulation import *
 from .products import *
 from .reductions import *
+from .running import *
+from .sets import *
+from .sorting import *

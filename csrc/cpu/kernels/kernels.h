@@ -40,6 +40,9 @@ kernel_scratch TIERED(reduce_scratch), TIERED(matmul_scratch), TIERED(matvec_scr
 kernel TIERED(filter), TIERED(filter_grad), TIERED(pooling);
 kernel_scratch TIERED(filter_scratch), TIERED(filter_grad_scratch);
 
+kernel TIERED(scan), TIERED(sort), TIERED(search), TIERED(gather), TIERED(scatter);
+kernel_scratch TIERED(sort_scratch);
+
 kernel TIERED(conv);
 kernel_scratch TIERED(conv_scratch);
 size_t TIERED(pack_conv)(const ng_conv_params *params, const ng_conv_layer *layers, void *packed);

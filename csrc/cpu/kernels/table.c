@@ -9,6 +9,11 @@ const ng_cpu_tier TIERED(tier) = {
     {
         [NG_OP_MAP] = {TIERED(map), NULL},
         [NG_OP_REDUCE] = {TIERED(reduce), TIERED(reduce_scratch)},
+        [NG_OP_SCAN] = {TIERED(scan), NULL},
+        [NG_OP_SORT] = {TIERED(sort), TIERED(sort_scratch)},
+        [NG_OP_SEARCH] = {TIERED(search), NULL},
+        [NG_OP_GATHER] = {TIERED(gather), NULL},
+        [NG_OP_SCATTER] = {TIERED(scatter), NULL},
         [NG_OP_MATMUL] = {TIERED(matmul), TIERED(matmul_scratch)},
         [NG_OP_MATVEC] = {TIERED(matvec), TIERED(matvec_scratch)},
         [NG_OP_NORM] = {TIERED(norm), NULL},
