@@ -1,6 +1,7 @@
 """Train and run small GPTs, and denoise renders, on any GPU or the CPU."""
 
 from . import nn as nn
+from . import optim as optim
 from .autograd import no_grad as no_grad
 from .compiler import compile as compile
 from .config import GPTConfig as GPTConfig

@@ -27,6 +27,9 @@ class TensorBase:
     @property
     def _dtype_name(self) -> str: ...
     @property
+    def _is_packed(self) -> bool:
+        """Row-major or a column-major matrix, and aligned."""
+    @property
     def _is_leaf(self) -> bool: ...
     @property
     def _has_values(self) -> bool: ...
@@ -226,7 +229,9 @@ def gpt_loss(
     gpt: _GPT, tensors: _Named, x: Tensor, targets: Tensor, smoothing: float, /
 ) -> Tensor: ...
 def optimizer_step(
-    tensors: tuple[tuple[Tensor, Tensor, Tensor, Tensor | None, bool], ...],  # w, g, m, v, decay
+    tensors: tuple[
+        tuple[Tensor, Tensor, Tensor | None, Tensor | None, bool], ...
+    ],  # w, g, m, v, decay
     settings: Tensor,
     state: Tensor,
     compute: str,

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import itertools
 import numbers
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import ModuleType
 from typing import Any, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+import nanogpt  # for methods, which are the functions that are built on this module
 
 from . import _core, autograd, tracing
 from .dtypes import BY_NAME, DType, dtype_name
@@ -31,6 +34,20 @@ _OPERATORS = {  # NumPy's functions behind `array + tensor` and its like, and ou
     "right_shift": "bitwise_right_shift",
     "power": "pow",
 }
+_REVERSED = [tuple(range(ndim))[::-1] for ndim in range(9)]
+
+
+def _reduction(name: str) -> Callable[..., Tensor]:
+    """The function of this name as a method. NumPy's functions call it with arguments of None."""
+
+    def method(self: Tensor, axis: Any = None, **options: Any) -> Tensor:
+        if options:
+            options = {key: value for key, value in options.items() if value is not None}
+        result: Tensor = getattr(nanogpt, name)(self, axis=axis, **options)
+        return result
+
+    method.__name__, method.__doc__ = name, f"As ng.{name}."
+    return method
 
 
 class Tensor(_core.TensorBase):
@@ -48,11 +65,42 @@ class Tensor(_core.TensorBase):
     @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
-        return _core.permute(self, range(self.ndim)[::-1])
+        return _core.permute(self, _REVERSED[self.ndim])
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two axes swapped."""
+        return nanogpt.matrix_transpose(self)
+
+    @property
+    def real(self) -> Tensor:
+        """A view."""
+        return _core.as_real(self)[..., 0] if self._dtype_name == "complex64" else self
+
+    @property
+    def imag(self) -> Tensor:
+        """A view, of a complex tensor."""
+        is_complex = self._dtype_name == "complex64"
+        return _core.as_real(self)[..., 1] if is_complex else _core.map("imag", self)
 
     def reshape(self, *shape: Any) -> Tensor:
         """The same elements in another shape; a view where the layout allows."""
         return _core.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def ravel(self) -> Tensor:
+        return _core.reshape(self, self.size)
+
+    def flatten(self) -> Tensor:
+        """A copy with one axis."""
+        return self.ravel().copy()
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """As NumPy's: a view with all the axes in this order, or reversed."""
+        return _core.permute(self, axes[0] if len(axes) == 1 else axes) if axes else self.T
+
+    sum, prod, mean, var, std = map(_reduction, ("sum", "prod", "mean", "var", "std"))
+    max, min, argmax, argmin = map(_reduction, ("max", "min", "argmax", "argmin"))
+    all, any = map(_reduction, ("all", "any"))
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """This tensor if it has that type already, and else a converted copy."""
@@ -77,6 +125,10 @@ class Tensor(_core.TensorBase):
         moved = tracing.stand_in(self, device)
         trace.before.append(lambda: _core.assign(moved, _core.to(self, device)))
         return moved
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
+        """The array API's name for `to`."""
+        return self.to(device)
 
     def numpy(self) -> NDArray[Any]:
         """A view on the CPU, and a copy from a GPU. bfloat16 is copied to float32."""
@@ -129,6 +181,11 @@ class Tensor(_core.TensorBase):
     @property
     def _is_bfloat16(self) -> bool:
         return self._dtype_name == "bfloat16"
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
+            raise ValueError(f"the array API of {api_version} is not offered")
+        return nanogpt
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         shared = self.device == "cpu" and not self._is_bfloat16

@@ -110,7 +110,7 @@ void ng_muon_update(const ng_trained_tensor *tensors, size_t count, ng_tensor *s
     if (!moves) return;
     int64_t total = 0;
     for (size_t i = 0; i < count; i++)
-        if (!tensors[i].v) moves[total++].of = &tensors[i];
+        if (ng_uses_muon(&tensors[i])) moves[total++].of = &tensors[i];
     step_values s = {.skip = FIELD(state, ng_optimizer_state, skip, NG_I32),
                      .grad_factor = FIELD(state, ng_optimizer_state, grad_factor, NG_F32),
                      .rate = FIELD(settings, ng_optimizer_settings, learning_rate, NG_F32),

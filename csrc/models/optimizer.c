@@ -13,7 +13,7 @@
 
 static bool check_trained(const ng_trained_tensor *t) {
     if (!ng_check_shape(t->gradient, t->weight->shape, "a gradient")) return false;
-    if (!t->v && !ng_check_ndim(t->weight, 2, 2, "a tensor that Muon trains")) return false;
+    if (ng_uses_muon(t) && !ng_check_ndim(t->weight, 2, 2, "a tensor that Muon trains")) return false;
     ng_tensor *updated[] = {t->weight, t->m, t->v};
     for (int i = 0; i < NG_COUNT(updated); i++)
         if (!ng_check_shape(updated[i], t->weight->shape, "a moment") ||
@@ -75,7 +75,7 @@ bool ng_optimizer_step(const ng_trained_tensor *tensors, size_t count, ng_tensor
     for (size_t i = 0; i < count && !ng_failed() && check_trained(&tensors[i]); i++)
         add_pieces(&pieces, &tensors[i]);
     bool muon = false;
-    for (size_t i = 0; i < count; i++) muon |= !tensors[i].v;
+    for (size_t i = 0; i < count; i++) muon |= ng_uses_muon(&tensors[i]);
     /* Ctrl-C can stop a program until its first change, so Muon works from a copy of the state. */
     ng_tensor *measured = muon ? ng_copy(state, NG_I32) : state;
     if (!ng_failed()) measure(&pieces, settings, measured, compute == NG_F16);

@@ -5,11 +5,13 @@
 #include "../ops/ops.h"
 
 /* All f32. The moments have the weight's layout, which is row- or column-major. A matrix without
- * `v` is trained by Muon. */
+ * `v` is trained by Muon. Without `m` either, a gradient only counts towards the state. */
 typedef struct {
     ng_tensor *weight, *gradient, *m, *v;
     bool decay;
 } ng_trained_tensor;
+
+static inline bool ng_uses_muon(const ng_trained_tensor *t) { return t->m && !t->v; }
 
 /* One update in place; none if a gradient is not finite. `settings` and `state` are i32 tensors
  * that hold an ng_optimizer_settings and an ng_optimizer_state. `compute` is the type of the

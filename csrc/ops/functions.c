@@ -220,6 +220,8 @@ const ng_function ng_functions[NG_MAP_FUNCTIONS] = {
     [NG_MAP_SIGMOID] = {"sigmoid", 1, NG_FLOATS, .gradients = {MUL(G, MUL(Y, SUB(N(1), Y)))}},
     [NG_MAP_RELU] = {"relu", 1, NG_INTEGERS | NG_FLOATS, F(MAX, A, N(0)),
         .gradients = {IF(F(AT_MOST, Y, N(0)), N(0), G)}},
+    [NG_MAP_RELU6] = {"relu6", 1, NG_INTEGERS | NG_FLOATS, F(CLIP, A, N(0), N(6)),
+        .gradients = {IF(F(AND, LESS(N(0), Y), LESS(Y, N(6))), G, N(0))}},
     [NG_MAP_LEAKY_RELU] = {"leaky_relu", 2, NG_FLOATS, IF(LESS(N(0), A), A, MUL(A, B)),
         .gradients = {IF(LESS(N(0), A), G, MUL(G, B)), IF(LESS(N(0), A), N(0), MUL(G, A))}},
     [NG_MAP_ELU] = {"elu", 3, NG_FLOATS, MUL(IF(LESS(N(0), A), A, MUL(F(EXPM1, A), B)), C),

@@ -90,7 +90,7 @@ static PyObject *update(PyObject *items, ng_trained_tensor *trained, ng_tensor *
         ng_trained_tensor *t = &trained[i];
         int decay;
         if (!PyArg_ParseTuple(PyTuple_GET_ITEM(items, i), "O&O&O&O&p", ng_py_tensor, &t->weight,
-                              ng_py_tensor, &t->gradient, ng_py_tensor, &t->m,
+                              ng_py_tensor, &t->gradient, ng_py_optional_tensor, &t->m,
                               ng_py_optional_tensor, &t->v, &decay))
             return NULL;
         t->decay = decay;

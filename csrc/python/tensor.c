@@ -94,6 +94,7 @@ GETTER(strides, integers(t->strides, t->shape.ndim))
 GETTER(dtype_name, Py_NewRef(dtype_names[t->dtype]))
 GETTER(device, PyUnicode_FromString(t->device->id))
 GETTER(requires_grad, PyBool_FromLong(t->requires_grad))
+GETTER(is_packed, PyBool_FromLong((ng_is_row_major(t) || ng_is_column_major(t)) && ng_is_aligned(t)))
 GETTER(is_leaf, PyBool_FromLong(t->leaf))
 GETTER(has_values, PyBool_FromLong(t->storage->buffer != NULL))
 GETTER(stamp, t->storage->owner || t->storage->views_given != t->storage->views_returned
@@ -123,6 +124,7 @@ static PyGetSetDef attributes[] = {
     {.name = "requires_grad", .get = get_requires_grad, .set = set_requires_grad},
     {.name = "_strides", .get = get_strides},
     {.name = "_dtype_name", .get = get_dtype_name},
+    {.name = "_is_packed", .get = get_is_packed},
     {.name = "_is_leaf", .get = get_is_leaf},
     {.name = "_has_values", .get = get_has_values},
     {.name = "_stamp", .get = get_stamp},

@@ -17,7 +17,7 @@ from ..device import choose_precision, open_device
 from ..errors import DeviceError, Error
 from ..files import Adapter, read_adapter, write_adapter
 from ..memory import check_model_fits
-from ..nn import rope_turns
+from ..nn.attending import rope_turns
 from ..tensor import Tensor, asarray
 from . import weights
 from .lora import Lora, new_adapter

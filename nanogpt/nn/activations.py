@@ -1,25 +1,66 @@
 """Activations."""
 
 from .. import _core, ops
-from ..tensor import Tensor
+from ..ops.elementwise import unary
+from ..tensor import Operand, Tensor, require_tensor
 
-__all__ = ["gelu", "relu2", "silu", "softmax"]
+__all__ = [
+    "elu",
+    "gelu",
+    "leaky_relu",
+    "log_softmax",
+    "prelu",
+    "relu",
+    "relu2",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+]
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+relu = unary("relu", "max(x, 0).")
+relu2 = unary("relu2", "max(x, 0) squared.")
+gelu = unary("gelu", "GELU, in its tanh form.")
+silu = unary("silu", "x * sigmoid(x).")
+sigmoid = unary("sigmoid", "1 / (1 + exp(-x)).")
+softplus = unary("softplus", "log(1 + exp(x)).")
+relu6 = unary("relu6", "min(max(x, 0), 6).")
 
 
-def gelu(x: Tensor, /) -> Tensor:
-    """GELU, in its tanh form."""
-    return _core.map("gelu", x)
+def leaky_relu(x: Tensor, /, slope: float = 0.01) -> Tensor:
+    return _core.map("leaky_relu", x, slope)
 
 
-def silu(x: Tensor, /) -> Tensor:
-    return _core.map("silu", x)
+def prelu(x: Tensor, slope: Operand, /) -> Tensor:
+    """leaky_relu with slopes that can be trained. They broadcast: [C, 1, 1] is one per channel."""
+    return _core.map("leaky_relu", x, slope)
 
 
-def relu2(x: Tensor, /) -> Tensor:
-    """max(x, 0) squared."""
-    return _core.map("relu2", x)
+def elu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
+    """x above 0, and alpha * (exp(x) - 1) below."""
+    return _core.map("elu", x, alpha, 1)
+
+
+def selu(x: Tensor, /) -> Tensor:
+    return _core.map("elu", x, _SELU_ALPHA, _SELU_SCALE)
+
+
+def _below_maximum(x: Tensor, axis: int) -> Tensor:
+    if require_tensor(x)._dtype_name not in ("float32", "float16", "bfloat16"):
+        raise TypeError(f"x must be floating-point, not {x.dtype}; convert with astype()")
+    wide = x.astype("float32")
+    return wide - ops.max(wide.detach(), axis=axis, keepdims=True) if x.size else wide
 
 
 def softmax(x: Tensor, /, axis: int = -1) -> Tensor:
-    weights = ops.exp(x - ops.max(x.detach(), axis=axis, keepdims=True))
-    return (weights / ops.sum(weights, axis=axis, dtype="float32", keepdims=True)).astype(x.dtype)
+    weights = ops.exp(_below_maximum(x, axis))
+    return (weights / ops.sum(weights, axis=axis, keepdims=True)).astype(x.dtype)
+
+
+def log_softmax(x: Tensor, /, axis: int = -1) -> Tensor:
+    shifted = _below_maximum(x, axis)
+    return (shifted - ops.log(ops.sum(ops.exp(shifted), axis=axis, keepdims=True))).astype(x.dtype)

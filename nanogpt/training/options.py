@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..arguments import integer, number
 
-OPTIMIZERS = ("adamw", "muon")
+OPTIMIZERS = ("adamw", "muon", "sgd")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class StepOptions:
 
     def __post_init__(self) -> None:
         if self.optimizer not in OPTIMIZERS:
-            raise ValueError(f"optimizer must be 'adamw' or 'muon', not {self.optimizer!r}")
+            raise ValueError(f"optimizer must be 'adamw', 'muon' or 'sgd', not {self.optimizer!r}")
         if len(self.betas) != 2:
             raise ValueError(f"betas must be two numbers, not {self.betas!r}")
         checked = {

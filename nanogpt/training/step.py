@@ -12,12 +12,14 @@ from ..distributed import Ranks
 from ..ids import IGNORED
 from ..model import GPT
 from ..tensor import Tensor
+from ..updater import Gradients, Settings, zeros_like
 from .backward import Pass
-from .optimizer import SETTINGS_WORDS, Gradients, Optimizer, zeros_like
+from .optimizer import Optimizer
 from .options import StepOptions
 
 ALIGNMENT = 64  # in words: each part of an input starts where any device can bind it
 MAX_RECORDED_SHAPES = 4
+SETTINGS_WORDS = len(Settings._fields)
 DROPOUT_STREAM, LAYER_STREAM = 1, 2  # of the seed's random numbers
 
 
@@ -140,7 +142,7 @@ class Stepper:
     ) -> None:
         gates, share = _core.reinterpret(gates, "float32"), _core.reinterpret(share, "float32")
         forward = Pass(self._model, self._options, ids, targets, seed, gates)
-        loss, gradients = forward.run(self.optimizer.loss_scale() * share)
+        loss, gradients = forward.run(self.optimizer.field("loss_scale") * share)
         if self._sums:
             for w, gradient in gradients:
                 self._sums[w] += gradient

@@ -40,7 +40,8 @@ class Trainer:
 
     Args:
         batch_size: Sequences in each step of `fit`, on each rank.
-        optimizer: "adamw", or "muon" for the blocks' matrices with AdamW for the rest.
+        optimizer: "adamw"; "muon" for the blocks' matrices with AdamW for the rest; or "sgd", with
+            the first beta as its momentum.
         learning_rate: The rate of `step`, and the peak of `fit`'s schedule.
         seed: Of the order of the data, of dropout and of layer drop.
         trainable: Sets `requires_grad`: "all", "last-layer" (with the output layer), or globs
