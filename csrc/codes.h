@@ -121,6 +121,7 @@
 #define NG_MAP_INPUTS 7
 #define NG_MAP_STEPS 56
 #define NG_MAP_WORDS 32
+#define NG_MAP_TILE 32 /* the side of the patches in which a GPU transposes */
 
 #define NG_FEW_ROWS 8     /* most rows of NG_OP_MATVEC */
 #define NG_QUANT_GROUP 64 /* consecutive int8 weights of a row that share a scale */

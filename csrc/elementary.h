@@ -7,7 +7,7 @@
  *   choose(condition, yes, no), both, either
  *   is_nan, is_finite
  *   bits_of_real, real_of_bits, real_of_whole, whole_of_real
- *   real_abs, real_min, real_max, real_round, real_sqrt, real_exp, real_log
+ *   real_abs, real_divide, real_min, real_max, real_round, real_sqrt, real_exp, real_log
  *   real_round_small                       which need only hold below 2^22
  *   anywhere(condition)                    whether it holds in any lane
  *   real_scale(x, n)                       x 2^n, for whole n from -252 to 254 */
@@ -164,7 +164,7 @@ FORMULA real sine_past(whole quarters, real x) {
 /* The angle of (x, y): a Taylor series within pi/8 of 0 or of pi/4, then reflections. */
 FORMULA real angle(real y, real x) {
     real across = real_abs(x), up = real_abs(y);
-    real ratio = real_min(across, up) / real_max(across, up);
+    real ratio = real_divide(real_min(across, up), real_max(across, up));
     ratio = choose(up == 0.0f, up, choose(across == up, constant(1.0f), ratio));
     real t = choose(ratio > 0.4142f, (ratio - 1.0f) / (ratio + 1.0f), ratio), z = t * t;
     real tail = ((z * (-1.0f / 15.0f) + 1.0f / 13.0f) * z - 1.0f / 11.0f) * z + 1.0f / 9.0f;
@@ -180,6 +180,7 @@ FORMULA real angle(real y, real x) {
     STEP(NG_MAP_ADD, a + b)                                                                        \
     STEP(NG_MAP_SUB, a - b)                                                                        \
     STEP(NG_MAP_MUL, (a) * (b))                                                                    \
+    STEP(NG_MAP_QUOTIENT, real_divide(a, b))                                                       \
     STEP(NG_MAP_POW, raised_to(a, b))                                                              \
     STEP(NG_MAP_MAX, unless_nan(a, b, real_max(a, b)))                                             \
     STEP(NG_MAP_MIN, unless_nan(a, b, real_min(a, b)))                                             \

@@ -1,7 +1,8 @@
 #version 450
 // NG_OP_MAP. The steps are specialisation constants, so the driver compiles each formula to
 // straight code. An invocation owns four elements of the output. With ALIGNED they are a quad on the
-// last axis, and otherwise they are THREADS apart.
+// last axis, and otherwise they are THREADS apart. TURNED is for inputs that are transposed: 256
+// invocations then own a square of the last two axes, so that they use all that memory delivers.
 //
 // variant: map
 // variant: map_half HALF
@@ -14,10 +15,10 @@ layout(constant_id = 4) const uint STEPS = 0;
 layout(constant_id = 5) const uint RESULT = 0;
 layout(constant_id = 6) const uint TYPES = 0; // four bits for each operand
 layout(constant_id = 7) const uint DENSE = 0; // a bit for each input that comes in quads
-layout(constant_id = 8) const uint USED_LOW = 0; // a bit for each function
+layout(constant_id = 8) const uint USED_LOW = 0;
 layout(constant_id = 9) const uint USED_HIGH = 0;
-layout(constant_id = 10) const bool USES_FLOATS = false;
-layout(constant_id = 11) const bool USES_INTEGERS = false;
+layout(constant_id = 10) const uint USED_WHOLE = 0;
+layout(constant_id = 11) const bool TURNED = false;
 layout(constant_id = 12) const uint OWNED = 4; // as a constant here, loops would be unrolled early
 
 // From constant 16 on, a step each: its function, type, a, b and c in 8, 4, 6, 6 and 6 bits.
@@ -30,7 +31,6 @@ layout(constant_id = 12) const uint OWNED = 4; // as a constant here, loops woul
     CODE_##row##6, CODE_##row##7
 CODES(2) CODES(3) CODES(4) CODES(5) CODES(6) CODES(7) CODES(8)
 
-#define uses(code) ((((code) < 32 ? USED_LOW : USED_HIGH) >> ((code) & 31) & 1u) != 0u)
 #include "map_steps.glsl"
 
 // The shape; the start and strides of the output, then of each input; the constants. Axes run from
@@ -50,17 +50,28 @@ uvec4 index[NG_MAP_DIMS];
 // Returns which of the invocation's elements exist. The others stand on ones that do.
 bvec4 find_elements() {
     const uvec4 FOUR = uvec4(0, 1, 2, 3);
-    uvec4 rest = ALIGNED ? uvec4(4u * invocation_index())
+    uint id = invocation_index();
+    uvec4 rest = ALIGNED ? uvec4(4u * id)
                          : (4u * group_index() + FOUR) * THREADS + gl_LocalInvocationID.x;
-    [[unroll]] for (uint axis = 0u; axis + 1u < AXES; axis++) {
-        index[axis] = rest % words[axis];
-        rest /= words[axis];
+    if (TURNED) {
+        uint across = ceil_div(words[0], NG_MAP_TILE), down = ceil_div(words[1], NG_MAP_TILE);
+        uint square = id / 256u, row = square / across % down * NG_MAP_TILE + id / 4u % 32u;
+        index[0] = square % across * NG_MAP_TILE + id / 128u % 2u * 16u + id % 4u * 4u + FOUR;
+        index[1] = uvec4(row);
+        rest = uvec4(square / across / down);
     }
-    index[AXES - 1u] = rest;
-    if (ALIGNED) index[0] += FOUR;
-    bvec4 exists = lessThan(index[AXES - 1u], uvec4(words[AXES - 1u]));
-    index[AXES - 1u] = min(index[AXES - 1u], words[AXES - 1u] - 1u);
-    return exists;
+    [[unroll]] for (uint axis = TURNED ? 2u : 0u; axis < AXES; axis++) {
+        index[axis] = axis + 1u < AXES ? rest % words[axis] : rest;
+        rest = axis + 1u < AXES ? rest / words[axis] : uvec4(0);
+    }
+    if (ALIGNED && !TURNED) index[0] += FOUR;
+    uvec4 missing = rest;
+    [[unroll]] for (uint axis = 0u; axis < AXES; axis++) {
+        if (axis + 1u < AXES && !(TURNED && axis < 2u)) continue;
+        missing |= uvec4(greaterThanEqual(index[axis], uvec4(words[axis])));
+        index[axis] = min(index[axis], words[axis] - 1u);
+    }
+    return equal(missing, uvec4(0));
 }
 
 uvec4 addresses(uint place) {

@@ -1,24 +1,20 @@
 // The steps of NG_OP_MAP on one element. A register is a uvec2, of which 32-bit types use .x.
-// Whoever includes this defines uses(function), so that the driver can drop all other cases before
-// it unrolls the steps.
+// Whoever includes this defines USED_LOW, USED_HIGH and USED_WHOLE, with a bit for each function that
+// occurs on floats and on other types. The driver can then drop all others before it unrolls.
 #include "reals.glsl"
 #include "wide.glsl"
 
 #include "elementary.h"
 
-// A GPU's quotient may be two units off, even where it could be exact. The exact residual mends it.
-float quotient(float a, float b) {
-    float q = a / b, high = upper_half(q), low = q - high;
-    precise float residual = a - high * upper_half(b) - high * (b - upper_half(b)) -
-                             low * upper_half(b) - low * (b - upper_half(b));
-    precise float mended = q + residual / b;
-    return is_finite(mended) && min(abs(a), min(abs(b), abs(q))) > 1e-25 ? mended : q;
-}
-
-// Long division of the mantissas, eight bits at a time.
+// A short quotient's products are exact. A long one takes long division, eight bits at a time.
 float leftover(float a, float b) {
     if (!is_finite(a) || is_nan(b) || b == 0.0) return REAL_NAN;
     if (abs(a) < abs(b)) return a;
+    if (abs(a) < 2048.0 * abs(b) && abs(b) > 1e-25 && abs(b) < 1e30) {
+        float size = abs(b), times = roundEven(abs(a) / size);
+        precise float near = abs(a) - times * upper_half(size) - times * (size - upper_half(size));
+        return with_sign_of(near < 0.0 ? near + size : near, a);
+    }
     uvec2 bits = floatBitsToUint(abs(vec2(a, b))), digits = bits & 0x7FFFFFu | 0x800000u;
     uint rest = digits.x % digits.y;
     for (int gap = int(bits.x >> 23) - int(bits.y >> 23); gap > 0; gap -= 8)
@@ -26,12 +22,19 @@ float leftover(float a, float b) {
     return with_sign_of(real_scale(float(rest), float(bits.y >> 23) - 150.0), a);
 }
 
-// sin(x + quarters pi/2). The angle's fraction of a turn is the mantissa times the 64 bits of
-// 1 / (2 pi) that its exponent picks.
+// sin(x + quarters pi/2). From a modest angle, pi/2 is taken in parts whose multiples are exact. A
+// large one's fraction of a turn is its mantissa times the 64 bits of 1 / (2 pi) that its exponent
+// picks.
 float sine(float x, int quarters) {
+    if (!is_finite(x)) return REAL_NAN;
+    if (abs(x) < 256.0) {
+        float n = roundEven(x * (2.0 / PI));
+        precise float near = x - n * 1.5707702636718750 - n * 2.6063062250614166e-5 - n * 6.0771005e-11;
+        return sine_past(quarters + int(n), near);
+    }
     const uint TURNS[] = {0u,          0x28BE60DBu, 0x9391054Au, 0x7F09D5F4u,
                           0x7D4D3770u, 0x36D8A566u, 0x4F10E410u};
-    uint bits = floatBitsToUint(x), first = clamp(bits >> 23 & 0xFFu, 118u, 254u) - 118u;
+    uint bits = floatBitsToUint(x), first = (bits >> 23 & 0xFFu) - 118u;
     uint word = first / 32u, shift = first % 32u;
     uvec2 window = uvec2(TURNS[word + 1u], TURNS[word]) << shift |
                    uvec2(TURNS[word + 2u], TURNS[word + 1u]) >> 1 >> 31u - shift;
@@ -40,9 +43,7 @@ float sine(float x, int quarters) {
     uint nearest = turn.y + (1u << 29) >> 30;
     float rest = (float(int(turn.y - (nearest << 30))) + float(turn.x) / 4294967296.0) *
                  (2.0 * PI / 4294967296.0);
-    bool small = abs(x) < PI / 4.0;
-    return is_finite(x) ? sine_past(quarters + (small ? 0 : int(nearest)), small ? x : rest)
-                        : REAL_NAN;
+    return sine_past(quarters + int(nearest), rest);
 }
 
 uvec2 whole_power(uvec2 base, uvec2 exponent) {
@@ -55,15 +56,15 @@ uvec2 whole_power(uvec2 base, uvec2 exponent) {
     return product;
 }
 
-#define STEP(code, value) if (uses(code) && function == (code)) result = (value);
+#define STEP(code, value) if ((USED(code) >> ((code) & 31) & 1u) != 0u && function == (code)) result = (value);
 #define ACTIVATION_STEPS(kind)                                                                     \
     STEP(NG_MAP_ACTIVATE + kind, activate(kind, a))                                                \
     STEP(NG_MAP_ACTIVATE_SLOPE + kind, activation_slope(kind, a))
 
+#define USED(code) ((code) < 32 ? USED_LOW : USED_HIGH)
 uint real_step(uint function, float a, float b) {
     float result = 0.0;
     SHARED_STEPS(STEP)
-    STEP(NG_MAP_QUOTIENT, quotient(a, b))
     STEP(NG_MAP_FMOD, leftover(a, b))
     STEP(NG_MAP_SIN, sine(a, 0))
     STEP(NG_MAP_COS, sine(a, 1))
@@ -73,6 +74,8 @@ uint real_step(uint function, float a, float b) {
     return floatBitsToUint(result);
 }
 
+#undef USED
+#define USED(code) USED_WHOLE
 // An i32 arrives with its sign extended, and what is computed of its high word is dropped.
 uvec2 whole_step(uint function, uvec2 a, uvec2 b, uint bits) {
     uvec2 result = uvec2(0);
@@ -117,13 +120,15 @@ uvec2 cast_step(uint from, uint to, uvec2 a) {
     return uvec2(is_nan(x) ? 0 : x >= 2147483648.0 ? 0x7FFFFFFF : within, 0);
 }
 
+#undef USED
+#define USED(code) (USED_LOW | USED_WHOLE)
 // Any step but a constant. `literal` is its b, as a number.
 uvec2 map_step(uint function, uint type, uint literal, uvec2 a, uvec2 b, uvec2 c) {
     if (type == NG_I32) a = wide_from_int(a.x), b = wide_from_int(b.x);
     uvec2 result = uvec2(0);
-    if (USES_FLOATS && type == NG_F32)
+    if (type == NG_F32)
         result.x = real_step(function, uintBitsToFloat(a.x), uintBitsToFloat(b.x));
-    if (USES_INTEGERS && type != NG_F32) result = whole_step(function, a, b, BITS(type));
+    else result = whole_step(function, a, b, BITS(type));
     if (function >= NG_MAP_EQUAL && function <= NG_MAP_AT_MOST)
         result.x = uint(compare(function, type == NG_F32, a, b));
     STEP(NG_MAP_CAST, cast_step(type, literal, a))

@@ -26,3 +26,14 @@ float real_scale(float x, float n) {
     precise float scaled = x * intBitsToFloat(first + 127 << 23) * intBitsToFloat(second + 127 << 23);
     return scaled;
 }
+
+// A GPU's quotient may be two units off, even where it could be exact, and is 0 for a divisor near
+// the largest float. The exact residual mends it.
+float real_divide(float a, float b) {
+    if (abs(b) > 1e37) a *= 0.0625, b *= 0.0625;
+    float q = a / b;
+    vec2 high = uintBitsToFloat(floatBitsToUint(vec2(q, b)) & ~0xFFFu), low = vec2(q, b) - high;
+    precise float residual = a - high.x * high.y - high.x * low.y - low.x * high.y - low.x * low.y;
+    precise float mended = q + residual / b;
+    return is_finite(mended) && min(abs(a), min(abs(b), abs(q))) > 1e-25 ? mended : q;
+}

@@ -209,6 +209,13 @@ def test_in_place_with_overlap(device):
         whole *= 0.5
 
 
+@pytest.mark.parametrize("shape", [(16, 16), (33, 70), (3, 2, 64, 19), (2, 100, 36)])
+def test_transposed_inputs(device, shape):
+    a = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    turned = ng.asarray(a.swapaxes(-1, -2).copy(), device=device).mT
+    assert_matches(ng.asarray(a, device=device) + turned, 2 * a)
+
+
 def test_bytes_leave_their_neighbours_alone(device):
     array = np.arange(63, dtype=np.uint8).reshape(7, 9)
     t = ng.asarray(array.copy(), device=device)

@@ -10,6 +10,15 @@ static bool in_quads(const ng_map_params *p, int operand) {
     return dense && (p->ndim == 1 || p->shape[p->ndim - 1] % 4 == 0);
 }
 
+/* Whether an input's elements are neighbours down the columns of a large enough matrix. */
+static bool is_turned(const ng_map_params *p) {
+    int last = p->ndim - 1;
+    if (!last || NG_MIN(p->shape[last], p->shape[last - 1]) < NG_MAP_TILE / 2) return false;
+    for (int j = 0; j < p->input_count; j++)
+        if (p->strides[j][last - 1] == 1 && p->strides[j][last] > 1) return true;
+    return false;
+}
+
 static uint32_t *push_axes(uint32_t *word, const int32_t *values, int ndim) {
     for (int axis = ndim - 1; axis >= 0; axis--) *word++ = (uint32_t)values[axis];
     return word;
@@ -28,19 +37,17 @@ static void push_map(uint32_t *word, const ng_map_params *p) {
 bool ng_vk_lower_map(ng_vk_lowering *lowering) {
     const ng_map_params *p = &lowering->node->map;
     const ng_operand *o = lowering->node->operands;
-    bool aligned = in_quads(p, NG_MAP_OUT), floats = false, integers = false;
+    bool aligned = in_quads(p, NG_MAP_OUT), turned = is_turned(p);
     uint32_t types = 0, dense = 0;
-    uint64_t used = 0;
+    uint64_t used[2] = {0}; /* on floats, and on other types */
     for (int j = 0; j <= NG_MAP_OUT; j++) types |= ng_vk_type(o[j]) << 4 * j;
     for (int j = 0; j < p->input_count; j++) dense |= (uint32_t)(aligned && in_quads(p, j)) << j;
-    for (int i = 0; i < p->step_count; i++) {
-        used |= (uint64_t)1 << p->steps[i].function;
-        *(p->steps[i].type == NG_F32 ? &floats : &integers) = true;
-    }
-    ng_vk_dispatch dispatch = {.shader = NG_VK_VARIANT(lowering->caps, "map"),
-                               .constants = {0, aligned, p->ndim, p->input_count, p->step_count,
-                                             p->result, types, dense, (uint32_t)used,
-                                             (uint32_t)(used >> 32), floats, integers, 4}};
+    for (int i = 0; i < p->step_count; i++)
+        used[p->steps[i].type != NG_F32] |= (uint64_t)1 << p->steps[i].function;
+    ng_vk_dispatch dispatch = {
+        .shader = NG_VK_VARIANT(lowering->caps, "map"),
+        .constants = {0, aligned, p->ndim, p->input_count, p->step_count, p->result, types, dense,
+                      (uint32_t)used[0], (uint32_t)(used[0] >> 32), (uint32_t)used[1], turned, 4}};
     for (int i = 0; i < p->step_count; i++) {
         ng_map_step s = p->steps[i];
         dispatch.constants[FIRST_STEP_CONSTANT + i] =
@@ -49,7 +56,8 @@ bool ng_vk_lower_map(ng_vk_lowering *lowering) {
     for (int j = 0; j <= NG_MAP_OUT; j++) dispatch.bindings[j] = o[j];
     push_map(dispatch.push, p);
     int64_t count = 1;
-    for (int axis = 0; axis < p->ndim; axis++) count *= p->shape[axis];
+    for (int axis = 0; axis < p->ndim; axis++)
+        count *= ng_round_up(p->shape[axis], turned && axis >= p->ndim - 2 ? NG_MAP_TILE : 1);
     return ng_vk_by_items(lowering, &dispatch, ng_vk_chunks(count));
 }
 

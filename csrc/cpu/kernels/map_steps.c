@@ -65,7 +65,6 @@ INLINE vec rounded_to(ng_dtype dtype, vec x) {
 static void real_step(int function, float *out, const float *x, const float *y, int64_t count) {
     switch (function) {
         SHARED_STEPS(REAL_STEP)
-        REAL_STEP(NG_MAP_QUOTIENT, a / b)
         REAL_STEP(NG_MAP_FMOD, leftover(a, b))
         REAL_STEP(NG_MAP_SIN, sine(a, 0))
         REAL_STEP(NG_MAP_COS, sine(a, 1))

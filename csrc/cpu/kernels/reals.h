@@ -18,6 +18,7 @@ typedef ivec whole;
 #define real_of_whole vec_from_ints
 #define whole_of_real vec_truncate
 #define real_abs vec_abs
+#define real_divide(a, b) ((a) / (b))
 #define real_min vec_min
 #define real_max vec_max
 #define real_round vec_round
