@@ -1,5 +1,6 @@
 """Train and run small GPTs, and denoise renders, on any GPU or the CPU."""
 
+from . import image as image
 from . import nn as nn
 from . import optim as optim
 from .autograd import no_grad as no_grad

@@ -76,6 +76,8 @@ const ng_function ng_functions[NG_MAP_FUNCTIONS] = {
                              OVER_B(SUB(MUL(IM(A), B_RE), MUL(RE(A), B_IM))))},
     [NG_MAP_DIV] = {"divide", 2, INEXACT, DIV(A, B), .gradients = {DIV(G, B), NEG(MUL(DIV(G, B), Y))}},
     [NG_MAP_FMA] = {"fma", 3, NUMBERS, ADD(MUL(A, B), C), .gradients = {MUL(G, B), MUL(G, A), G}},
+    [NG_MAP_BLEND] = {"blend", 3, NG_FLOATS, IF(IS(C, N(0)), A, ADD(MUL(A, SUB(N(1), C)), MUL(B, C))),
+        .gradients = {MUL(G, SUB(N(1), C)), MUL(G, C), MUL(G, SUB(B, A))}},
     [NG_MAP_NEGATIVE] = {"negative", 1, NUMBERS, MUL(A, N(-1)), .gradients = {NEG(G)},
         .direct = true, .of_complexes = BOTH_PARTS(NEGATIVE)},
     [NG_MAP_FMOD] = {NULL, 2, ORDERED},

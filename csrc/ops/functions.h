@@ -10,6 +10,7 @@ enum {
     NG_MAP_FMA,   /* a b + c */
     NG_MAP_ACT,   /* act(a) b, for the formula's activation */
     NG_MAP_SLOPE, /* act'(a) b c */
+    NG_MAP_BLEND, /* from a at c = 0 to b at c = 1 */
     NG_MAP_NEGATIVE,
     NG_MAP_DIV,
     NG_MAP_FLOOR_DIVIDE,
