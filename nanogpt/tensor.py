@@ -70,7 +70,9 @@ class Tensor(_core.TensorBase):
     @property
     def mT(self) -> Tensor:
         """A view with the last two axes swapped."""
-        return nanogpt.matrix_transpose(self)
+        if self.ndim < 2:
+            raise ValueError(f"a tensor of shape {self.shape} holds no matrices")
+        return _core.permute(self, (*range(self.ndim - 2), -1, -2))
 
     @property
     def real(self) -> Tensor:

@@ -97,8 +97,8 @@ def test_mistakes_are_named():
 
 
 def test_a_trainer_takes_sgd_and_resumes_it(tmp_path):
-    config = ng.GPTConfig(vocab_size=128, block_size=16, n_layer=1, n_head=2, n_embd=16)
-    ids = np.frombuffer(TEXT[:68].encode(), np.uint8).reshape(4, 17)
+    config = ng.GPTConfig(vocab_size=256, block_size=16, n_layer=1, n_head=2, n_embd=16)
+    ids = np.frombuffer(TEXT[:64].encode(), np.uint8).reshape(4, 16)
     trainer = ng.Trainer(ng.GPT(config, device="cpu"), optimizer="sgd", learning_rate=0.1)
     losses = [float(trainer.step(ids[:, :-1], ids[:, 1:])) for _ in range(20)]
     assert losses[-1] < losses[0] - 1

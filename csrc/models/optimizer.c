@@ -13,7 +13,8 @@
 
 static bool check_trained(const ng_trained_tensor *t) {
     if (!ng_check_shape(t->gradient, t->weight->shape, "a gradient")) return false;
-    if (ng_uses_muon(t) && !ng_check_ndim(t->weight, 2, 2, "a tensor that Muon trains")) return false;
+    if (ng_uses_muon(t) && !ng_check_ndim(t->weight, 2, 2, "a tensor that Muon trains"))
+        return false;
     ng_tensor *updated[] = {t->weight, t->m, t->v};
     for (int i = 0; i < NG_COUNT(updated); i++)
         if (!ng_check_shape(updated[i], t->weight->shape, "a moment") ||

@@ -94,7 +94,8 @@ GETTER(strides, integers(t->strides, t->shape.ndim))
 GETTER(dtype_name, Py_NewRef(dtype_names[t->dtype]))
 GETTER(device, PyUnicode_FromString(t->device->id))
 GETTER(requires_grad, PyBool_FromLong(t->requires_grad))
-GETTER(is_packed, PyBool_FromLong((ng_is_row_major(t) || ng_is_column_major(t)) && ng_is_aligned(t)))
+GETTER(is_packed,
+       PyBool_FromLong((ng_is_row_major(t) || ng_is_column_major(t)) && ng_is_aligned(t)))
 GETTER(is_leaf, PyBool_FromLong(t->leaf))
 GETTER(has_values, PyBool_FromLong(t->storage->buffer != NULL))
 GETTER(stamp, t->storage->owner || t->storage->views_given != t->storage->views_returned

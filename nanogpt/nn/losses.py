@@ -7,7 +7,6 @@ import numpy as np
 
 from .. import _core, ops
 from ..arguments import number
-from ..dtypes import INEXACT
 from ..ids import IGNORED, ids_on
 from ..tensor import Operand, Tensor, asarray, require_tensor
 from .activations import log_softmax, relu, softplus
@@ -91,16 +90,12 @@ def cross_entropy(
 ) -> Tensor:
     """Softmax cross-entropy of logits [..., classes].
 
-    The targets are class numbers [...], of which -1 does not count, or probabilities [..., classes].
+    Targets are class numbers [...], of which -1 does not count, or probabilities [..., classes].
     """
     classes = logits.shape[-1] if require_tensor(logits).shape else 0
     smoothing = number("label_smoothing", label_smoothing, "[0, 1]")
-    if isinstance(targets, Tensor):
-        soft = targets._dtype_name in INEXACT
-    else:
-        soft = np.size(targets) > 0 and np.asarray(targets).dtype.kind == "f"
     counted: Tensor | float = 1
-    if soft:
+    if classes and np.ndim(targets) == logits.ndim:
         shares = _pair(logits, targets)[1]
     else:
         ids = ids_on(logits.device, targets, classes, targets=True)
