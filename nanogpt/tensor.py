@@ -222,12 +222,11 @@ class Tensor(_core.TensorBase):
         return _restore, (self.numpy().copy(), self._dtype_name, self.device, self.requires_grad)
 
     def _get_item(self, key: Any) -> Tensor:
-        raise TypeError("indices are integers, slices, ... or None")
+        """For the bindings, which only take keys that give a view."""
+        return nanogpt.ops.subscripts.get_item(self, key)
 
     def _set_item(self, key: Any, value: Operand) -> None:
-        if not isinstance(value, Tensor):
-            value = asarray(value, dtype=self.dtype, device=self.device)
-        _core.assign(self[key], value.to(self.device))
+        nanogpt.ops.subscripts.set_item(self, key, value)
 
     @staticmethod
     def _operands(in_place: bool, *values: Any) -> tuple[Any, ...]:

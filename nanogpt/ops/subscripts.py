@@ -180,7 +180,3 @@ def _spread(values: Tensor, shape: tuple[int, ...]) -> Tensor:
     if spare and math.prod(values.shape[:spare]) == 1:
         values = values.reshape(values.shape[spare:])
     return _core.broadcast(values, shape)
-
-
-Tensor._get_item = get_item  # type: ignore[method-assign, assignment]
-Tensor._set_item = set_item  # type: ignore[method-assign, assignment]
