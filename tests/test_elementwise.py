@@ -4,7 +4,6 @@ import operator
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import strategies as st
 from strategies import (
     DTYPES,
@@ -248,6 +247,7 @@ SMOOTH = [n for n in SMOOTH if n not in ("equal", "not_equal", "signbit")]
 @pytest.mark.parametrize("name", [*SMOOTH, "rsqrt", "complex", "clip"])
 @examples(cpu=8, vulkan=1)
 def test_gradients(device, draw, name):
+    torch = pytest.importorskip("torch")
     types = ["float32", "complex64"] if "complex64" in TAKES.get(name, ()) else ["float32"]
     dtype = draw(st.sampled_from(types[:1] if name == "round" else types[name == "imag" :]))
     shape = draw(shapes()) if device == "cpu" else (4, 8)

@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import strategies as st
 from strategies import assert_matches, examples, tensors
 from test_nn import agree, finite
-from torch.nn import functional as F
 
 import nanogpt as ng
 from nanogpt import image
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
 
 pytestmark = pytest.mark.one_tier
 SIZES = st.tuples(st.integers(1, 9), st.integers(1, 9))

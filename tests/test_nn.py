@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import strategies as st
 from strategies import assert_matches, examples, laid_out, shapes, tensors, values
-from torch.nn import functional as F
 
 import nanogpt as ng
 from nanogpt import nn
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
 
 pytestmark = pytest.mark.one_tier
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
 from small_models import TEXT
 
 import nanogpt as ng
+
+torch = pytest.importorskip("torch")
 
 pytestmark = pytest.mark.one_tier
 
