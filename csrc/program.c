@@ -73,6 +73,8 @@ static bool append(const ng_recorded *s, ng_device *device) {
         if (!s->storage[i] || s->storage[i]->recording) continue;
         if (!NG_PUSH(recording->captured, s->storage[i])) return false;
         ng_storage_retain(s->storage[i]);
+        bool named = s->storage[i]->handles && !s->storage[i]->made_while_recording;
+        if (named && !NG_PUSH(recording->named, s->storage[i])) return false;
     }
     return NG_PUSH(recording->steps, *s);
 }
@@ -110,6 +112,12 @@ bool ng_record_begin(void) {
     return recording;
 }
 
+bool ng_record_lost_handle(void) {
+    for (size_t i = 0; recording && i < recording->named.count; i++)
+        if (!recording->named.items[i]->handles) return true;
+    return false;
+}
+
 bool ng_record_value(ng_storage *storage) {
     if (!NG_PUSH(recording->values, storage)) return false;
     storage->recording = recording;
@@ -129,6 +137,7 @@ void ng_record_abandon(void) {
     for (size_t i = 0; i < r->captured.count; i++) ng_storage_release(r->captured.items[i]);
     free((void *)r->values.items);
     free((void *)r->captured.items);
+    free((void *)r->named.items);
     free(r->steps.items);
     free(r);
 }

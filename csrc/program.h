@@ -24,6 +24,8 @@ ng_program *ng_record_end(void);
 size_t ng_record_measure(void);
 void ng_record_abandon(void);
 bool ng_is_recording(void);
+/* Whether the bindings have since let go of an older tensor that the recording uses. */
+bool ng_record_lost_handle(void);
 /* For ng_empty. */
 bool ng_record_value(ng_storage *storage);
 

@@ -19,6 +19,7 @@ struct ng_recording {
     NG_LIST(ng_recorded) steps;
     NG_LIST(ng_storage *) values;   /* made while recording; one reference each */
     NG_LIST(ng_storage *) captured; /* older; one reference for each use */
+    NG_LIST(ng_storage *) named;    /* those of them that had a handle */
 };
 
 /* Whether only the program can see this storage. Ask before a program holds it. */

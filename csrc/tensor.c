@@ -134,6 +134,7 @@ static ng_storage *new_storage(ng_device *device, ng_dtype dtype, ng_shape shape
     ng_storage *storage = ng_calloc(1, sizeof *storage);
     if (!storage) return NULL;
     storage->references = 1;
+    storage->made_while_recording = ng_is_recording();
     storage->device = device;
     storage->bytes = (size_t)ng_count(shape) * ng_dtype_size(dtype);
     return storage;

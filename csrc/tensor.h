@@ -28,7 +28,8 @@ typedef struct {
     atomic_uint version; /* goes up with each write */
     /* Views that the bindings have given out, through which it may be written unseen. */
     unsigned views_given, views_returned;
-    unsigned handles; /* of its tensors */
+    atomic_uint handles; /* of its tensors */
+    bool made_while_recording;
     ng_device *device;
     size_t bytes;
     /* Storage made while recording has no buffer: it is `value` number so-and-so of `recording`,

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _core, tracing
 from .autograd import grad_enabled, no_grad
+from .errors import Error
 from .tensor import Tensor, asarray
 
 MAX_RECORDINGS = 16
@@ -56,14 +57,23 @@ class _Recording:
         self.fixed = [x for x in _leaves(arguments) if not _is_input(x)]  # keeps their ids taken
         self.trace = tracing.current.trace = tracing.Trace()
         try:
-            self.program, self.results = _core.record(
-                lambda: _map_leaves(_detached, function(*args, **kwargs))
-            )
+            self.program, self.results = _core.record(lambda: self._run(function, args, kwargs))
         finally:
             tracing.current.trace = None
             for use in self.trace.grads.values():
-                use.final, use.tensor._grad, use.outside = use.tensor._grad, use.outside, None
+                final, use.tensor._grad, use.outside = use.tensor._grad, use.outside, None
+                use.final = None if final is None else final._as_transient()
         self.changed = [t._stamp != 0 for t in self.inputs]
+
+    def _run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        results = _map_leaves(_detached, function(*args, **kwargs))
+        self.trace.forget_unreachable()
+        if _core.lost_tensor():
+            raise Error(
+                "the function replaced a tensor from outside it, which its replays would not do; "
+                "change it in place instead, as in `w -= step` or `w[...] = new`"
+            )
+        return results
 
     def fits_grads(self) -> bool:
         return all(
@@ -89,7 +99,7 @@ class _Recording:
                 if changed:
                     _core.assign(given, inside)
             for use in self.trace.grads.values():
-                use.tensor._grad = _copied(use.final)
+                use.tensor._grad = use.final
             return _map_leaves(_copied, self.results)
 
 

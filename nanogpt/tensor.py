@@ -57,6 +57,7 @@ class Tensor(_core.TensorBase):
     """
 
     _grad: Tensor | None = None
+    _is_transient = False  # a compiled function's next call overwrites it
 
     @property
     def dtype(self) -> DType:
@@ -157,6 +158,8 @@ class Tensor(_core.TensorBase):
         """The sum of what backward() has found for this tensor. Set it to None to start afresh."""
         if tracing.current.trace:
             tracing.current.trace.use_grad(self, read=True)
+        elif self._grad is not None and self._grad._is_transient:
+            self._grad = self._grad.copy()
         return self._grad
 
     @grad.setter
@@ -166,6 +169,11 @@ class Tensor(_core.TensorBase):
         if tracing.current.trace:
             tracing.current.trace.use_grad(self, read=False)
         self._grad = value
+
+    def _as_transient(self) -> Tensor:
+        view = self.detach()
+        view._is_transient = True
+        return view
 
     def backward(self, gradient: ArrayLike | Tensor | None = None) -> None:
         """Adds to the `grad` of each tensor with requires_grad that this one was computed from.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -35,6 +36,14 @@ class Trace:
             outside = t._grad
             t._grad = stand_in(outside) if read and outside is not None else None
             self.grads[id(t)] = GradUse(t, read, outside, t._grad)
+
+    def forget_unreachable(self) -> None:
+        """Drops the tensors that nothing else holds, since nobody can ask for their `grad`."""
+        uses = [(weakref.ref(u.tensor), u.read, u.outside, u.initial) for u in self.grads.values()]
+        self.grads.clear()
+        for reference, read, outside, initial in uses:
+            if (t := reference()) is not None:
+                self.grads[id(t)] = GradUse(t, read, outside, initial)
 
 
 class _Thread(threading.local):

@@ -107,3 +107,33 @@ def test_the_planner_reuses_memory_and_drops_unused_work(device):
     program.run()
     assert (y.numpy() == 201).all()
     assert program.arena_bytes < 50 * 4096
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_replacing_an_outside_tensor_is_an_error(requires_grad):
+    state = {"w": ng.asarray([1.0, 2.0], device="cpu", requires_grad=requires_grad)}
+
+    def step():
+        if requires_grad:
+            ng.sum(state["w"] ** 2).backward()
+        with ng.no_grad():
+            state["w"] = state["w"] - 0.1
+
+    with pytest.raises(ng.Error, match="in place"):
+        ng.compile(step)()
+
+
+def test_a_gradient_that_was_read_outlives_the_next_call(device):
+    w = ng.asarray([1.0, 2.0], device=device, requires_grad=True)
+
+    @ng.compile
+    def slope(x):
+        w.grad = None
+        inner = ng.asarray(x, requires_grad=True)
+        ng.sum(w * inner).backward()
+        return inner.grad
+
+    assert slope(ng.full(2, 3.0, device=device)).tolist() == [1, 2]
+    first = w.grad
+    slope(ng.full(2, 4.0, device=device))
+    assert (first.tolist(), w.grad.tolist()) == ([3, 3], [4, 4])

@@ -70,7 +70,13 @@ NG_FUNCTION(is_recording) {
     return PyBool_FromLong(ng_is_recording());
 }
 
-static PyMethodDef functions[] = {NG_ENTRY(record), NG_ENTRY(measure), NG_ENTRY(is_recording), {0}};
+NG_FUNCTION(lost_tensor) {
+    NG_PARSE("");
+    return PyBool_FromLong(ng_record_lost_handle());
+}
+
+static PyMethodDef functions[] = {
+    NG_ENTRY(lost_tensor), NG_ENTRY(record), NG_ENTRY(measure), NG_ENTRY(is_recording), {0}};
 
 int ng_py_add_programs(PyObject *module) {
     if (PyModule_AddType(module, &program_type) < 0) return -1;
