@@ -1,15 +1,16 @@
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import Never, Self
+from typing_extensions import Never, Self, disjoint_base
 
 from .tensor import Operand, Tensor
 
 _T = TypeVar("_T")
 
 # csrc/python/tensor.c
+@disjoint_base
 class TensorBase:
     requires_grad: bool
     @property
@@ -188,6 +189,7 @@ def dropout(
 ) -> Tensor: ...
 def grad_enabled() -> bool: ...
 
+@disjoint_base
 class GradMode:
     def __init__(self, enabled: bool, /) -> None: ...
     def __enter__(self) -> None: ...
@@ -197,6 +199,7 @@ def gradients(root: Tensor, seed: Tensor, /) -> list[Tensor]:
     """Each leaf that `root` depends on, followed by its gradient."""
 
 # csrc/python/program.c
+@final
 class Program:
     @property
     def arena_bytes(self) -> int: ...
@@ -312,6 +315,7 @@ def pack_conv(
 def conv(stage: object, x: Tensor, skip: Tensor | None, /) -> Tensor: ...
 
 # csrc/python/image.c
+@final
 class Image: ...
 
 _Image = Image | Tensor

@@ -29,4 +29,7 @@ for package in built/*.tar.gz "git+file://$root" "$wheel"; do
     clean/bin/python "$root/tools/try_installed.py"
     echo "$package trains, generates and denoises"
 done
-PYTHONPATH=$(echo clean/lib/*/site-packages) stubtest nanogpt._core
+
+echo 'nanogpt._core.TensorBase.__buffer__' >allowed # Python names that slot only from 3.12 on
+PYTHONPATH=$(echo clean/lib/*/site-packages) \
+    stubtest nanogpt._core --allowlist allowed --ignore-unused-allowlist
