@@ -51,6 +51,7 @@ void ng_origin_free(ng_origin *origin) {
     if (!origin) return;
     for (int i = 0; i < NG_ORIGIN_INPUTS; i++) ng_release(origin->inputs[i]);
     for (int i = 0; i < NG_ORIGIN_SAVED; i++) ng_release(origin->saved[i]);
+    if (origin->release_context) origin->release_context(origin->context);
     free(origin);
 }
 

@@ -22,6 +22,8 @@ struct ng_origin {
         ng_value values[3]; /* or those of its arguments that are numbers */
     };
     int64_t numbers[NG_MAX_DIMS];
+    void *context; /* for `backward`; released with the origin, if there is a way to */
+    void (*release_context)(void *context);
 };
 
 /* Whether an op on t must keep what its gradient needs. Accepts NULL. */

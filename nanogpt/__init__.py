@@ -6,6 +6,7 @@ from . import optim as optim
 from .autograd import no_grad as no_grad
 from .compiler import compile as compile
 from .config import GPTConfig as GPTConfig
+from .custom import custom_gradient as custom_gradient
 from .data import Documents as Documents
 from .denoising import Tile as Tile
 from .denoising import UNet as UNet

@@ -125,6 +125,12 @@ def scatter_into(
 def promoted(a: Tensor, b: Tensor, /) -> str: ...
 def same_storage(a: Tensor, b: Tensor, /) -> bool: ...
 
+# csrc/python/custom.c
+def attach_gradient(
+    result: Tensor, argument: Tensor, gradient: Callable[[Tensor], Tensor | None], /
+) -> Tensor:
+    """A view of the result, whose gradient also goes through the function to the argument."""
+
 # csrc/python/ops.c
 _Layer = tuple[Tensor, Tensor | None, Tensor | None]  # weight, scales, bias
 _Norm = tuple[Tensor | None, Tensor | None, bool, float]  # gain, shift, center, epsilon

@@ -28,6 +28,7 @@ PyObject *ng_py_raise(void);
 /* Each binding file adds its part of the module, and returns -1 on failure. */
 int ng_py_add_tensors(PyObject *module);
 int ng_py_add_elementwise(PyObject *module);
+int ng_py_add_custom(PyObject *module);
 int ng_py_add_ops(PyObject *module);
 int ng_py_add_indexing(PyObject *module);
 int ng_py_add_programs(PyObject *module);
