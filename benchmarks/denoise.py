@@ -1,14 +1,15 @@
-"""Denoising a frame: beside Intel's library on the CPU, and beside PyTorch on a GPU."""
+"""Denoising, beside Intel's library on the CPU and PyTorch on a GPU; and training a denoiser."""
 
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-from common import Benchmark, Row, Settings, seconds_per_call
+from common import Benchmark, Row, Settings, beside, seconds_per_call
 from numpy.typing import NDArray
 
 import nanogpt as ng
+from nanogpt.denoising.fitting import Learner
 
 # Our weights, and the quality and cleanAux with which Intel's library picks the same.
 NETWORKS = {
@@ -80,8 +81,26 @@ def frame(network: str, height: int, width: int, settings: Settings) -> Iterator
     yield Row(f"NumPy to NumPy, {work}", "ms", from_numpy, *peers[1])
 
 
+def fit_step(network: str, batch: int, patch: int, settings: Settings) -> Iterator[Row]:
+    """The compiled step of `UNet.fit`, on a batch that is on the device already."""
+    unet = ng.UNet.random(network, albedo=True, normal=True, device=settings.device)
+    patches = np.random.default_rng(0).random((batch, patch, patch, 12)).astype(np.float16)
+    learner = Learner(unet._network, "absolute")
+    step = partial(learner.step, ng.asarray(patches, device=settings.device))
+    ours = seconds_per_call(step, settings, partial(ng.synchronize, settings.device)) * 1e3
+    peers = {}
+    if settings.has_peer("torch"):
+        import torch_gpt
+        import torch_unet
+
+        theirs = torch_unet.training_step(network, batch, patch, settings.gpu)
+        peers["PyTorch eager"] = seconds_per_call(theirs, settings, torch_gpt.wait) * 1e3
+    yield from beside(f"training step, {network}, {batch} of {patch}x{patch}", "ms", ours, peers)
+
+
 BENCHMARKS: dict[str, Benchmark] = {
     **{f"denoise/{network}": partial(frame, network, 1080, 1920) for network in NETWORKS},
     "denoise/base-256": partial(frame, "base", 256, 256),
     "denoise/base-odd": partial(frame, "base", 731, 1013),
+    "denoise/fit": partial(fit_step, "base", 8, 128),
 }

@@ -1,4 +1,4 @@
-"""The denoiser's networks in PyTorch on a GPU: fp16, channels last, with random weights."""
+"""The denoiser's networks in PyTorch: channels last, with random weights, and fp16 on a GPU."""
 
 import itertools
 from typing import Any
@@ -8,20 +8,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch_gpt import Call, as_one_graph, compiled_if
 
-# The widths of each stage's layers: four that pool, the middle one, and four that upsample.
-WIDTHS = {
-    "small": "32 32, 32, 32, 32, 32 32, 64 64, 64 64, 64 32, 32 32 3",
-    "base": "32 32, 48, 64, 80, 96 96, 112 112, 96 96, 64 64, 64 32 3",
-    "large": "64 64, 96 96, 128 128, 192 192, 256 256, 192 192, 128 128, 96 96, 64 64 3",
-}
+from nanogpt.denoising.layers import WIDTHS
+
 INPUTS = 16  # nine channels, padded because cuDNN is faster that way
 
 
 class UNet(nn.Module):
-    def __init__(self, network: str) -> None:
+    def __init__(self, network: str, channels: int = INPUTS) -> None:
         super().__init__()
         self.stages = nn.ModuleList()
-        inputs = [INPUTS]
+        inputs = [channels]
         for i, stage in enumerate(WIDTHS[network].split(",")):
             widths = [inputs[i] + (inputs[8 - i] if i > 4 else 0), *map(int, stage.split())]
             layers = [nn.Conv2d(a, b, 3, padding=1) for a, b in itertools.pairwise(widths)]
@@ -61,3 +57,23 @@ def denoising(network: str, images: list[Any], compiled: bool) -> tuple[Call, Ca
         return latest["result"][0, :, :height, :width].permute(1, 2, 0).float().cpu().numpy()
 
     return on_device, from_numpy
+
+
+def training_step(network: str, batch: int, patch: int, gpu: bool) -> Call:
+    """Eager: the absolute error and fused AdamW, on a batch that is on the device already."""
+    torch.backends.cudnn.benchmark = True
+    device, channels = ("cuda", INPUTS) if gpu else ("cpu", 9)
+    model = UNet(network, channels).to(device, memory_format=torch.channels_last)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    x, target = (
+        torch.rand(batch, patch, patch, c, device=device).permute(0, 3, 1, 2) for c in (channels, 3)
+    )
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast(device, torch.float16, enabled=gpu):
+            loss = functional.l1_loss(model(x), target)
+        loss.backward()
+        optimizer.step()
+
+    return step

@@ -352,6 +352,10 @@ def unet_load(file: bytes, device: str, dtype: str, /) -> tuple[object, int, boo
     """The network, how many images it reads, whether it is the large one, and its bytes."""
 
 def unet_forward(unet: object, x: Tensor, /) -> Tensor: ...
+def unet_stages(large: bool, /) -> tuple[tuple[str, ...], ...]:
+    """The names of each stage's layers."""
+
+def tza_array(file: bytes, name: str, /) -> NDArray[np.float32]: ...
 
 # csrc/python/tokenizer.c
 def text_alphabet(text: str, /) -> str: ...

@@ -20,6 +20,10 @@ static const char *const LAYERS[NG_UNET_STAGES][2][NG_CONV_LAYERS] = {
     {{"dec_conv1a", "dec_conv1b", "dec_conv0"}, {"dec_conv1a", "dec_conv1b", "dec_conv1c"}},
 };
 
+const char *ng_unet_layer(bool large, int stage, int index) {
+    return index < NG_CONV_LAYERS ? LAYERS[stage][large][index] : NULL;
+}
+
 static int mirror_of(int stage) { return NG_UNET_STAGES - 1 - stage; }
 
 ng_tensor *ng_unet_forward(const ng_unet *unet, ng_tensor *x) {

@@ -17,6 +17,9 @@ bool ng_unet_load(ng_unet *unet, const uint8_t *file, size_t size, ng_device *de
                   ng_dtype dtype);
 void ng_unet_free(ng_unet *unet);
 
+/* The name of a stage's layer; NULL after its last. */
+const char *ng_unet_layer(bool large, int stage, int index);
+
 /* From [height, width, NG_CONV_CHANNELS] to [height, width, 4]. Both sizes are multiples of
  * 2^NG_UNET_LEVELS. */
 ng_tensor *ng_unet_forward(const ng_unet *unet, ng_tensor *x);

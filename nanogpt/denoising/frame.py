@@ -47,6 +47,15 @@ class Coding(NamedTuple):
     encoded: Number
 
 
+def warn_of_encoded_normals() -> None:
+    warn(
+        EncodedNormalWarning(
+            "the normals lie in [0, 1] and look stored as n/2 + 1/2, so they were read "
+            "that way; say so with encoded_normal=True, or pass False if they are not"
+        )
+    )
+
+
 @dataclass
 class Frame:
     """One call's work. `scale` and `encoded` are None if they are to be found from the images."""
@@ -119,12 +128,7 @@ class Frame:
         """Looking waits for the device, which frames that stay there only do the first time."""
         may_wait = not space.last_use or not isinstance(self._result, Tensor)
         if isinstance(coding.encoded, Tensor) and may_wait and coding.encoded.item():
-            warn(
-                EncodedNormalWarning(
-                    "the normals lie in [0, 1] and look stored as n/2 + 1/2, so they were read "
-                    "that way; say so with encoded_normal=True, or pass False if they are not"
-                )
-            )
+            warn_of_encoded_normals()
 
     def _denoise_tile(self, space: Workspace, coding: Coding, rows: Span, columns: Span) -> None:
         crops = [image[rows.window, columns.window] for image in self.pixels]

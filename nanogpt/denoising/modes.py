@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..arguments import number
 from .images import Images, is_integer
 from .weights import SHA256
 
@@ -66,8 +67,11 @@ def official_name(stem: str, quality: str, clean_aux: bool = False) -> str:
     return sized if sized in SHA256 else stem
 
 
-def _stem_of(name: str) -> str:
+def stem_of(name: str) -> str:
     return name.removesuffix("_small").removesuffix("_large").replace("_calb_cnrm", "_alb_nrm")
+
+
+STEMS = frozenset(map(stem_of, SHA256))
 
 
 def _roles_of(stem: str) -> tuple[str, ...]:
@@ -80,16 +84,31 @@ def _listed(roles: tuple[str, ...]) -> str:
     return f"{', '.join(roles[:-1])} and {roles[-1]}" if roles[1:] else f"{roles[0]} alone"
 
 
-def mode_for_weights(name: str | None, image_count: int, images: Images, flags: Flags) -> Mode:
-    """The mode for weights that are already chosen. Official ones settle what flags leave open."""
-    stem = _stem_of(name or "")
-    roles = _roles_of(stem) if name else tuple(_SUFFIXES)[:image_count]
-    if images.roles != roles and (name or len(images.roles) != image_count):
+class Purpose(NamedTuple):
+    """What a network's weights are known to be for."""
+
+    image_count: int
+    stem: str | None  # of the mode that they were trained in
+    name: str | None  # if they are official
+
+    @classmethod
+    def of(cls, image_count: int, name: str | None, note: str | None) -> "Purpose":
+        stem = stem_of(name) if name else note
+        fits = stem is not None and stem in STEMS and len(_roles_of(stem)) == image_count
+        return cls(image_count, stem if name or fits else None, name)
+
+
+def mode_for_weights(purpose: Purpose, images: Images, flags: Flags) -> Mode:
+    """The mode for weights that are already chosen. Their own settles what flags leave open."""
+    image_count, stem, name = purpose
+    weights = f"the weights {name}" if name else "the weights"
+    roles = _roles_of(stem) if stem else tuple(_SUFFIXES)[:image_count]
+    if images.roles != roles and (stem or len(images.roles) != image_count):
         raise ValueError(
-            f"the weights{f' {name}' if name else ''} take {_listed(roles)} ({3 * image_count} "
-            f"channels), and were given {_listed(images.roles)}"
+            f"{weights} take {_listed(roles)} ({3 * image_count} channels), "
+            f"and were given {_listed(images.roles)}"
         )
-    if name is None:
+    if stem is None:
         return choose_mode(images, flags)
     if flags.lightmap is None:
         flags = flags._replace(lightmap={v: k for k, v in LIGHTMAPS.items()}.get(stem))
@@ -97,9 +116,29 @@ def mode_for_weights(name: str | None, image_count: int, images: Images, flags: 
         flags = flags._replace(hdr=False)
     mode = choose_mode(images, flags)
     if mode.stem != stem:
+        trained = "" if name else f", trained like {stem},"
         raise ValueError(
-            f"the weights {name} do not fit an image of {images.pixels[0].dtype} with "
+            f"{weights}{trained} do not fit an image of {images.pixels[0].dtype} with "
             f"hdr={flags.hdr}, srgb={flags.srgb} and lightmap={flags.lightmap!r}: "
             f"that needs {mode.stem}"
         )
     return mode
+
+
+def fixed_scale(curve: str, input_scale: float | None) -> float | None:
+    """What multiplies the main image; None if its exposure decides."""
+    if input_scale is not None:
+        return number("input_scale", input_scale, "[1e-37, 1e37]")
+    return None if curve in ("pu", "log") else 1
+
+
+def is_encoded(given: Images, curve: str, encoded_normal: bool | None) -> bool | None:
+    """Whether the signed image is stored as v/2 + 1/2; None if only its values can tell."""
+    if encoded_normal not in (None, False, True):
+        raise TypeError(f"encoded_normal must be True, False or None, not {encoded_normal!r}")
+    has_normal = given.roles[-1] == "normal"
+    if is_integer(given.pixels[-1]) and (has_normal or curve == "signed"):
+        if has_normal and encoded_normal is not None and not encoded_normal:
+            raise ValueError("integer normals can only be encoded; encoded_normal cannot be False")
+        return True
+    return encoded_normal if has_normal else False

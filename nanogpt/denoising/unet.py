@@ -4,18 +4,23 @@ import functools
 import math
 import os
 import threading
+from collections.abc import Iterable
 from typing import Any
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from ..arguments import number
+from ..arguments import integer, number
 from ..device import open_device
+from ..files.atomic import atomic_write
 from ..tensor import Tensor
-from . import images, workspace
+from ..training.plan import Schedule
+from . import fitting, images, layers, tza, workspace
 from .frame import Frame, Progress
 from .images import Images
-from .modes import Flags, choose_mode, mode_for_weights, official_name
-from .weights import FOLDER_VARIABLE, Source, read_weights
+from .modes import Flags, choose_mode, fixed_scale, is_encoded, mode_for_weights, official_name
+from .pairs import Reading, read_pairs
+from .weights import FOLDER_VARIABLE, Source, Weights, read_weights
 from .workspace import MB, Network
 
 Image = ArrayLike | Tensor | None
@@ -33,6 +38,29 @@ class UNet:
 
     def __init__(self, weights: Source, device: str | None = None, precision: str = "auto") -> None:
         self._network = Network(read_weights(weights), open_device(device).id, precision)
+
+    @classmethod
+    def random(
+        cls,
+        size: str = "base",
+        *,
+        albedo: bool = False,
+        normal: bool = False,
+        seed: int = 0,
+        device: str | None = None,
+        precision: str = "auto",
+    ) -> "UNet":
+        """An untrained network, for `fit`.
+
+        Args:
+            size: "small", "base" or "large".
+            albedo, normal: Whether it reads these beside the colour.
+        """
+        if normal and not albedo:
+            raise ValueError("normal needs albedo too: no network takes color and normal alone")
+        rng = np.random.default_rng(integer("seed", seed))
+        arrays = layers.random_arrays(size, 1 + bool(albedo) + bool(normal), rng)
+        return cls(tza.encode(arrays, fitting.UNTRAINED), device, precision)
 
     @property
     def name(self) -> str | None:
@@ -68,15 +96,12 @@ class UNet:
         encoded_normal: bool | None = None,
         cancel: threading.Event | None = None,
     ) -> Any:
-        """As `ng.denoise`, with these weights. Official ones imply `hdr` and `lightmap`."""
+        """As `ng.denoise`. Official or fitted weights imply `hdr` and `lightmap`."""
         network = self._network
         given = Images.of(color=color, albedo=albedo, normal=normal)
         flags = Flags(hdr, srgb, lightmap)
-        curve = mode_for_weights(network.name, network.image_count, given, flags).curve
-        if input_scale is not None:
-            input_scale = number("input_scale", input_scale, "[1e-37, 1e37]")
-        elif curve not in ("pu", "log"):
-            input_scale = 1
+        curve = mode_for_weights(network.purpose, given, flags).curve
+        input_scale = fixed_scale(curve, input_scale)
         limit = None
         if max_memory_mb is not None:
             limit = math.ceil(number("max_memory_mb", max_memory_mb, "(0, inf)") * MB)
@@ -96,10 +121,73 @@ class UNet:
             pixels,
             curve,
             input_scale,
-            _is_encoded(given, curve, encoded_normal),
+            is_encoded(given, curve, encoded_normal),
             cancel,
         )
         return images.like_given(frame.denoise(limit, progress), main)
+
+    def fit(
+        self,
+        pairs: Iterable[Any],
+        steps: int = 1000,
+        *,
+        batch_size: int = 8,
+        patch_size: int = 128,
+        learning_rate: float | None = None,
+        schedule: Schedule | None = None,
+        loss: str = "absolute",
+        flip: bool = True,
+        seed: int = 0,
+        hdr: bool | None = None,
+        srgb: bool | None = None,
+        lightmap: str | None = None,
+        input_scale: float | None = None,
+        encoded_normal: bool | None = None,
+        progress: bool = True,
+    ) -> NDArray[np.float32]:
+        """Trains this network on random patches of the pairs, and returns each step's loss.
+
+        However it ends, also with Ctrl-C or a DivergedError, the last sound weights are kept.
+        The arguments from `hdr` to `encoded_normal` are those of `denoise`.
+
+        Args:
+            pairs: Each is (noisy, clean). `noisy` is an image, (color, albedo, normal), or a dict
+                with those keys. An image is an array, a Tensor or the path of a file.
+            patch_size: A multiple of 16. Images may be smaller.
+            learning_rate: AdamW's peak rate. The default is lower for trained weights.
+            loss: "absolute" or "squared" error, after the transfer curve.
+            flip: Whether to mirror patches at random.
+            progress: Shows a progress bar.
+        """
+        network = self._network
+        recipe = fitting.Recipe(
+            steps,
+            batch_size,
+            patch_size,
+            fitting.default_rate(network) if learning_rate is None else learning_rate,
+            Schedule() if schedule is None else schedule,
+            loss,
+            flip,
+            seed,
+        )
+        reading = Reading(Flags(hdr, srgb, lightmap), input_scale, encoded_normal)
+        examples, stem = read_pairs(pairs, network.purpose, reading)
+        run = fitting.Run(network, examples, recipe)
+        try:
+            return run.train(progress)
+        finally:
+            if run.sound is not None:
+                weights = Weights(tza.encode(run.sound, stem), None, "the fitted weights")
+                self._network = Network(weights, self.device, self.precision)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a .tza file for Intel's library or this one. It is whole, or not there at all."""
+        network = self._network
+        data = network.file
+        if network.name is None:  # official files are known by their hash; others may be float32
+            data = tza.encode(layers.arrays_in(data, network.large), tza.note_in(data))
+        with atomic_write(path) as file:
+            file.write(data)
 
     def _prefilters(self, count: int) -> tuple[Network, ...]:
         quality = "high" if self._network.large else "balanced"
@@ -108,18 +196,6 @@ class UNet:
 
     def _helper(self, name: str) -> Network:
         return _official(name, self.device, self.precision)._network
-
-
-def _is_encoded(given: Images, curve: str, encoded_normal: bool | None) -> bool | None:
-    """Whether the signed image is stored as v/2 + 1/2; None if only its values can tell."""
-    if encoded_normal not in (None, False, True):
-        raise TypeError(f"encoded_normal must be True, False or None, not {encoded_normal!r}")
-    has_normal = given.roles[-1] == "normal"
-    if images.is_integer(given.pixels[-1]) and (has_normal or curve == "signed"):
-        if has_normal and encoded_normal is not None and not encoded_normal:
-            raise ValueError("integer normals can only be encoded; encoded_normal cannot be False")
-        return True
-    return encoded_normal if has_normal else False
 
 
 @functools.lru_cache(MOST_CACHED)

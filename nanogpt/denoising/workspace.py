@@ -13,6 +13,8 @@ from .. import _core
 from ..device import describe, open_device
 from ..errors import FormatError, OutOfMemoryError
 from ..tensor import Tensor
+from . import tza
+from .modes import Purpose
 from .tiling import choose_tiling, round_up
 from .weights import Weights
 
@@ -32,13 +34,14 @@ class Network:
         able = open_device(device)
         wants_half = able.fast_f16 if precision == "auto" else precision == "fp16"
         self.dtype = "float16" if wants_half and able.half_activations else "float32"
-        self.device, self.name = able.id, weights.name
+        self.device, self.name, self.file = able.id, weights.name, weights.data
         self.largest_operand = _core.largest_operand(self.device)
         try:
             loaded = _core.unet_load(weights.data, self.device, self.dtype)
         except FormatError as error:
             raise FormatError(f"{weights.label}: {error}") from None
         self._unet, self.image_count, self.large, self.bytes = loaded
+        self.purpose = Purpose.of(self.image_count, self.name, tza.note_in(self.file))
         # How far a result can depend on pixels outside a core that lies on the grid.
         self.overlap = 96 if self.large else 80
         self.idle: dict[Job, Workspace] = {}
