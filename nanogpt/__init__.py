@@ -3,6 +3,7 @@
 from . import image as image
 from . import nn as nn
 from . import optim as optim
+from . import random as random
 from .autograd import no_grad as no_grad
 from .compiler import compile as compile
 from .config import GPTConfig as GPTConfig

@@ -18,7 +18,7 @@ def test_it_records_once_for_each_shape(device):
 
     results = []
     for size, value in [(3, 1), (3, 2), (5, 3), (3, 4)]:
-        x = ng.full(size, value, device=device)
+        x = ng.full(size, value, dtype="float32", device=device)
         results.append((function(x, (x * 2, "tag"), scale=3), ng.nn.gelu(x) * 3 + x * 2))
     assert shapes == [(3,), (5,)]
     for ours, eager in results:  # later calls have not overwritten earlier results
@@ -47,7 +47,7 @@ def test_a_training_step_matches_eager(clear, device):
 
         losses = []
         for i in range(4):
-            losses.append(float(step(ng.full((2, 3), i + 1, device=device))))
+            losses.append(float(step(ng.full((2, 3), i + 1.0, device=device))))
             if clear == "outside" and i == 1:
                 w.grad = None
         return losses, w.numpy().tolist(), w.grad is None or w.grad.numpy().tolist()

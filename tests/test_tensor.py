@@ -195,7 +195,7 @@ def test_threads_share_a_device(device):
     results = {}
 
     def work(i):
-        x = ng.full((40, 40), i, device=device)
+        x = ng.full((40, 40), float(i), device=device)
         results[i] = [float(ng.sum(x @ x)) for _ in range(5)]
 
     threads = [threading.Thread(target=work, args=(i,)) for i in range(6)]

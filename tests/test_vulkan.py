@@ -184,7 +184,7 @@ def test_plan_orders_reads_before_later_writes(gpu):
 
 def test_threads_share_a_device(gpu):
     def count_up(start):
-        step, x = ng.compile(lambda x: x + 1), ng.full(100, start, device=gpu)
+        step, x = ng.compile(lambda x: x + 1), ng.full(100, float(start), device=gpu)
         for _ in range(20):
             x = ng.asarray(step(x).numpy(), device=gpu) + 1
         return float(ng.max(x))

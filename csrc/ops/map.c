@@ -26,6 +26,10 @@ ng_dtype ng_promote(ng_dtype a, ng_dtype b) {
     return ng_dtype_size(a) > ng_dtype_size(b) ? a : b;
 }
 
+ng_dtype ng_promote_with_number(ng_dtype of_tensors, ng_dtype of_numbers) {
+    return kind_of(of_numbers) > kind_of(of_tensors) ? of_numbers : of_tensors;
+}
+
 static bool compares(int function) {
     return (function >= NG_MAP_EQUAL && function <= NG_MAP_AT_MOST) || function == NG_MAP_GREATER ||
            function == NG_MAP_AT_LEAST;
@@ -45,8 +49,7 @@ static bool check_fits(ng_value number, ng_dtype dtype) {
                    ng_dtype_name(dtype));
 }
 
-/* The type that the function works in. A number only counts where its kind is higher than any
- * tensor's. */
+/* The type that the function works in. */
 static bool find_type(int function, const ng_value *arguments, ng_dtype *type) {
     const ng_function *f = &ng_functions[function];
     ng_dtype of_tensors = NG_BOOL, of_numbers = NG_BOOL;
@@ -57,7 +60,7 @@ static bool find_type(int function, const ng_value *arguments, ng_dtype *type) {
         if (t) of_tensors = ng_promote(of_tensors, t->dtype);
         if (!t) of_numbers = ng_promote(of_numbers, arguments[i].kind);
     }
-    *type = kind_of(of_numbers) > kind_of(of_tensors) ? of_numbers : of_tensors;
+    *type = ng_promote_with_number(of_tensors, of_numbers);
     if (kind_of(*type) < NG_FLOATS && !(f->kinds & (NG_BOOLS | NG_INTEGERS))) *type = NG_F32;
     if (!(f->kinds & kind_of(*type)))
         return ng_fail(NG_TYPE_ERROR, "%s is not defined for %s; convert with astype()",

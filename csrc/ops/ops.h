@@ -40,6 +40,8 @@ typedef struct {
 /* The type in which two types meet: that of the higher kind (bool, integer, float, complex), and
  * within a kind the smallest that holds both. */
 ng_dtype ng_promote(ng_dtype a, ng_dtype b);
+/* A number only counts where its kind is higher than the tensors'. */
+ng_dtype ng_promote_with_number(ng_dtype of_tensors, ng_dtype of_numbers);
 /* Broadcasts and promotes. The result is laid out like the first input of its shape. */
 ng_tensor *ng_map(ng_formula formula);
 /* Into an existing tensor of any type, which is exactly an input or overlaps none. No gradient. */

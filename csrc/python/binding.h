@@ -27,6 +27,7 @@ PyObject *ng_py_raise(void);
 
 /* Each binding file adds its part of the module, and returns -1 on failure. */
 int ng_py_add_tensors(PyObject *module);
+int ng_py_add_arrays(PyObject *module);
 int ng_py_add_elementwise(PyObject *module);
 int ng_py_add_custom(PyObject *module);
 int ng_py_add_ops(PyObject *module);
