@@ -1,6 +1,8 @@
 """Train and run small GPTs, and denoise renders, on any GPU or the CPU."""
 
+from . import fft as fft
 from . import image as image
+from . import linalg as linalg
 from . import nn as nn
 from . import optim as optim
 from . import random as random
@@ -47,6 +49,8 @@ from .memory import estimate_memory as estimate_memory
 from .model import GPT as GPT
 from .model import load as load
 from .ops import *
+from .ops.types import __array_api_version__ as __array_api_version__
+from .ops.types import __array_namespace_info__ as __array_namespace_info__
 from .profiler import profile as profile
 from .tensor import Tensor as Tensor
 from .tensor import asarray as asarray

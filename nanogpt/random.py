@@ -195,7 +195,7 @@ class Generator:
             raise ValueError(f"logits of shape {logits.shape} have no classes to choose from")
         shape, device, _ = _layout(size, None, logits=logits[..., 0])
         logits = logits.detach().astype("float32")
-        logits = logits - ops.max(logits, axis=-1, keepdims=True)  # large ones would drown the noise
+        logits = logits - ops.max(logits, axis=-1, keepdims=True)  # or it may drown the noise
         u = _fractions(self._words((*shape, logits.shape[-1]), device, seed))
         return ops.argmax(logits - ops.log(-ops.log(u)), axis=-1)
 

@@ -276,10 +276,10 @@ class Tensor(_core.TensorBase):
         return int(self.item())
 
     def __matmul__(self, other: Operand) -> Tensor:
-        return _core.matmul(*on_one_device(self, other))
+        return nanogpt.matmul(self, other)
 
     def __rmatmul__(self, other: ArrayLike) -> Tensor:
-        return _core.matmul(*on_one_device(other, self))
+        return nanogpt.matmul(other, self)
 
 
 _core.set_tensor_type(Tensor)

@@ -11,11 +11,15 @@ def assert_same_gradients(ours, theirs, arrays, device, atol=1e-5):
     """`ours(*tensors)` against `theirs(torch, *tensors)`, for a random gradient of the result."""
     torch = pytest.importorskip("torch")
     mine = [ng.asarray(a.copy(), device=device, requires_grad=True) for a in arrays]
-    peers = [torch.tensor(a, dtype=torch.float64, requires_grad=True) for a in arrays]
+    peers = [
+        torch.tensor(a.astype(np.result_type(a, np.float64)), requires_grad=True) for a in arrays
+    ]
     result, expected = ours(*mine), theirs(torch, *peers)
-    assert_matches(result, expected.detach().numpy(), "float32", 1e-4, atol)
-    seed = np.asarray(np.random.default_rng(0).normal(size=result.shape), np.float32)
+    dtype = "complex64" if expected.is_complex() else "float32"
+    assert_matches(result, expected.numpy(force=True), dtype, 1e-4, atol)
+    real, imaginary = np.random.default_rng(0).normal(size=(2, *result.shape))
+    seed = np.asarray(real + 1j * imaginary if expected.is_complex() else real, dtype)
     result.backward(seed)
     expected.backward(torch.tensor(seed))
     for t, peer in zip(mine, peers, strict=True):
-        assert_matches(t.grad, peer.grad.numpy(), "float32", 1e-4, atol)
+        assert_matches(t.grad, peer.grad.numpy(force=True), t.dtype, 1e-4, atol)

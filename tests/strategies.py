@@ -124,3 +124,10 @@ def assert_matches(t, expected, dtype=None, rtol=1e-5, atol=1e-6):
     if dtype == np.float16:
         rtol, atol = max(rtol, 2e-3), max(atol, 1e-4)
     np.testing.assert_allclose(t.numpy(), expected.astype(dtype), rtol=rtol, atol=atol)
+
+
+def assert_close(t, expected, tolerance=1e-5):
+    """For sums, whose errors go with the largest element rather than with each."""
+    assert t.shape == expected.shape
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    np.testing.assert_allclose(t.numpy(), expected, rtol=0, atol=tolerance * largest)

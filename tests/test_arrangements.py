@@ -4,9 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-import torch
+from gradients import assert_same_gradients
 from hypothesis import strategies as st
-from gradients import assert_gradients_match
 from strategies import DTYPES, assert_matches, dtypes, examples, shapes, tensors
 
 import nanogpt as ng
@@ -57,7 +56,10 @@ def stack(draw, shape):
 
 def split_and_concat(draw, shape):
     axis = draw(st.integers(-len(shape) - 1, len(shape)))
-    cuts, along = draw(st.lists(st.integers(-5, 9), max_size=3)), draw(st.sampled_from([axis, None]))
+    cuts, along = (
+        draw(st.lists(st.integers(-5, 9), max_size=3)),
+        draw(st.sampled_from([axis, None])),
+    )
     return lambda xp, x: getattr(xp, "concat" if xp is ng else "concatenate")(
         xp.split(x[None], cuts, axis=axis)[::-1], axis=along
     )
@@ -87,7 +89,17 @@ def triangles(draw, shape):
     return lambda xp, x: getattr(xp, name)(x[(None,) * (2 - x.ndim) + (...,)], k=k)
 
 
-ARRANGEMENTS = moveaxis, expand_and_squeeze, flip, roll, tile, stack, split_and_concat, pad, triangles
+ARRANGEMENTS = (
+    moveaxis,
+    expand_and_squeeze,
+    flip,
+    roll,
+    tile,
+    stack,
+    split_and_concat,
+    pad,
+    triangles,
+)
 
 
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
@@ -105,12 +117,12 @@ def test_gradients(device, draw, arrangement):
     shape = draw(shapes(max_dims=3)) if device == "cpu" else (3, 4)
     array, _ = draw(tensors("cpu", "float32", shape, finite=True))
     function = arrangement(draw, shape)
-    places = torch.tensor(np.array(function(np, np.arange(3, array.size + 3).reshape(shape))))
-    assert_gradients_match(
-        device,
+    places = np.array(function(np, np.arange(3, array.size + 3).reshape(shape)))
+    assert_same_gradients(
         lambda x: function(ng, x),
-        lambda x: torch.cat([torch.arange(3), x.reshape(-1)])[places],
-        array,
+        lambda torch, x: torch.cat([torch.arange(3), x.reshape(-1)])[torch.tensor(places)],
+        [array],
+        device,
     )
 
 
@@ -170,8 +182,9 @@ def test_types_are_those_of_arithmetic():
     for a, b in itertools.product(samples, [*samples, True, 1, 1.0, 1j, np.float64(1)]):
         assert ng.result_type(b, a.dtype) == (a * b).dtype
     assert ng.can_cast(ng.uint8, ng.int32) and not ng.can_cast(samples[0], ng.float16)
-    for name in "float32", "float16", "bfloat16", "complex64":
-        ours, theirs = ng.finfo(name), torch.finfo(getattr(torch, name))
+    assert (ng.finfo(ng.bfloat16).eps, ng.finfo(ng.bfloat16).max) == (2**-7, 255 * 2**120)
+    for name in "float32", "float16", "complex64":
+        ours, theirs = ng.finfo(name), np.finfo(name)
         for field in "eps", "max", "min", "smallest_normal":
             assert getattr(ours, field) == getattr(theirs, field)
     assert (ng.finfo(ng.complex64).bits, ng.iinfo(ng.int32).min) == (32, -(2**31))

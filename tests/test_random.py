@@ -42,7 +42,9 @@ def test_a_seed_gives_the_same_on_every_device_and_when_compiled(device, name):
     draw, reference = DRAWS[name], ng.random.default_rng(5)
     expected = [draw(reference, device="cpu").numpy() for _ in range(3)]
     assert not np.array_equal(expected[0], expected[1])
-    step = ng.compile(lambda: (draw(ng.random, device=device), draw(ng.random, device=device, seed=5)))
+    step = ng.compile(
+        lambda: (draw(ng.random, device=device), draw(ng.random, device=device, seed=5))
+    )
     for _ in range(2):
         ng.random.seed(5)
         (first, once), second, (third, again) = step(), draw(ng.random, device=device), step()
@@ -81,7 +83,9 @@ def test_normal():
     loc, scale = (ng.asarray([1.0, 2.0], device="cpu", requires_grad=True) for _ in range(2))
     ng.sum(ng.random.normal(loc, scale, (5, 2), seed=1)).backward()
     assert loc.grad.tolist() == [5, 5]
-    np.testing.assert_allclose(scale.grad, ng.random.normal(size=(5, 2), **CPU).numpy().sum(0), 1e-5)
+    np.testing.assert_allclose(
+        scale.grad, ng.random.normal(size=(5, 2), **CPU).numpy().sum(0), 1e-5
+    )
 
 
 @pytest.mark.parametrize("ends", [(-2, 2), (0, math.inf), (-math.inf, math.inf), (9, 10), (-7, -6)])
@@ -94,7 +98,9 @@ def test_truncated_normal(ends):
 def test_the_normal_quantiles_are_accurate():
     chances = np.geomspace(1e-37, 0.5, 500).astype(np.float32)
     found = ng.random._tail_start(ng.asarray(chances, device="cpu"))
-    np.testing.assert_allclose(found, [-NormalDist().inv_cdf(p) for p in chances.tolist()], atol=3e-6)
+    np.testing.assert_allclose(
+        found, [-NormalDist().inv_cdf(p) for p in chances.tolist()], atol=3e-6
+    )
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 2**63), (-(2**62), 2**61), (5, 3 * 2**30)])

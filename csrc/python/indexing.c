@@ -164,26 +164,10 @@ NG_FUNCTION(same_storage) {
     return PyBool_FromLong(a->storage == b->storage);
 }
 
-NG_FUNCTION(promoted) {
-    ng_tensor *a, *b;
-    NG_PARSE("O&O&", TENSOR(a), TENSOR(b));
-    return PyUnicode_FromString(ng_dtype_name(ng_promote(a->dtype, b->dtype)));
-}
-
 static PyMethodDef functions[] = {
-    NG_ENTRY(reduce),
-    NG_ENTRY(scan),
-    NG_ENTRY(nonzero),
-    NG_ENTRY(argsort),
-    NG_ENTRY(search),
-    NG_ENTRY(extremes),
-    NG_ENTRY(gather),
-    NG_ENTRY(take),
-    NG_ENTRY(scatter),
-    NG_ENTRY(scatter_into),
-    NG_ENTRY(same_storage),
-    NG_ENTRY(promoted),
-    {0},
+    NG_ENTRY(reduce),  NG_ENTRY(scan),         NG_ENTRY(nonzero),      NG_ENTRY(argsort),
+    NG_ENTRY(search),  NG_ENTRY(extremes),     NG_ENTRY(gather),       NG_ENTRY(take),
+    NG_ENTRY(scatter), NG_ENTRY(scatter_into), NG_ENTRY(same_storage), {0},
 };
 
 int ng_py_add_indexing(PyObject *module) { return PyModule_AddFunctions(module, functions); }

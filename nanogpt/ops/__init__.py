@@ -1,6 +1,7 @@
 """Functions on tensors, named as in the Python array API standard."""
 
 from . import subscripts as subscripts
+from .contraction import *
 from .creation import *
 from .elementwise import *
 from .indexing import *

@@ -69,5 +69,5 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
 def alike(a: ArrayLike | Tensor, b: ArrayLike | Tensor) -> tuple[Tensor, Tensor]:
     """Both on one device, in the type that they promote to."""
     first, second = on_one_device(a, b)
-    dtype = _core.promoted(first, second)
+    dtype = _core.promote(first._dtype_name, second._dtype_name)
     return first.astype(dtype), second.astype(dtype)

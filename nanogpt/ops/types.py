@@ -16,8 +16,6 @@ from ..tensor import Tensor, asarray, require_tensor
 Kind = DTypeLike | tuple[DTypeLike, ...]
 
 __all__ = [
-    "__array_api_version__",
-    "__array_namespace_info__",
     "astype",
     "can_cast",
     "e",
