@@ -3,6 +3,9 @@
 
 #include <math.h>
 
+/* An entry ends after the last field that it needs. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
 /* A formula is a tree of constant terms. */
 #define LEAF(name) (&(const ng_term){NG_TERM_##name, 0, {0}})
 #define N(number) (&(const ng_term){NG_TERM_NUMBER, (float)(number), {0}})
