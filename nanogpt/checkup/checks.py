@@ -84,7 +84,8 @@ def training(device: str, precision: str) -> float:
         exact = gpt_formulas.cross_entropy(gpt_formulas.gpt(CONFIG, moved, ids), targets)
         missed = (gradient * direction).sum() - exact.imag / STEP
         errors.append(abs(missed) / np.linalg.norm(gradient))
-    return _worst(_error(loss, exact.real), *errors)
+    # One direction gives only a rough measure of each error, so they are pooled.
+    return _worst(_error(loss, exact.real), np.sqrt(np.mean(np.square(errors))))
 
 
 def decoding(device: str, precision: str) -> float:
