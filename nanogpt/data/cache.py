@@ -91,6 +91,9 @@ def _open(entry: Path) -> Arrays | None:
 
 def _map(entry: Path) -> Arrays:
     index = json.loads((entry / _INDEX).read_bytes())
+    for name, (dtype, count) in index.items():  # or Windows would blame a lack of memory
+        if (entry / name).stat().st_size < count * np.dtype(dtype).itemsize:
+            raise ValueError(f"{entry / name} is cut short")
     return {
         name: np.asarray(np.memmap(entry / name, dtype, "r", shape=(count,)))
         if count
