@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from faulty_system import on_faulty_system_fixture  # noqa: F401
 from numpy.testing import assert_allclose, assert_array_equal
 from scenes import psnr, striped_pairs
 from unet_formulas import exposure, network_formula, random_network, seen, tza_bytes
@@ -13,6 +14,7 @@ from nanogpt.device import open_device
 pytestmark = pytest.mark.one_tier
 
 QUICK = {"batch_size": 2, "patch_size": 32, "progress": False}
+NARROW = "8 8, 8, 8, 8, 8 8, 8 8, 8 8, 8 8, 8 8 3"
 PAIRS = striped_pairs([(40, 56), (9, 70), (33, 20)])
 NOISY, CLEAN = PAIRS[0][0][0], PAIRS[0][1]
 
@@ -72,6 +74,7 @@ def test_a_fresh_network_learns():
     before = psnr(unet, held_out)
     losses = unet.fit(striped_pairs([(64, 64)] * 24), 150, **QUICK)
     assert losses.shape == (150,)
+    assert repr(unet) == "UNet(..., device='cpu', precision='fp32')"
     assert psnr(unet, held_out) > before + 1
 
 
@@ -79,7 +82,7 @@ def test_a_fresh_network_learns():
 def test_devices_train_alike(device, precision, monkeypatch):
     if precision == "fp16" and not open_device(device).half_activations:
         pytest.skip("the tier has only float32 activations")
-    monkeypatch.setitem(layers.WIDTHS, "small", "8 8, 8, 8, 8, 8 8, 8 8, 8 8, 8 8, 8 8 3")
+    monkeypatch.setitem(layers.WIDTHS, "small", NARROW)
     unet = ng.UNet.random("small", device=device, precision=precision)
     reference = ng.UNet.random("small", device="cpu")
     pairs = [(ng.asarray(NOISY[:16, :16], device=device), CLEAN[:16, :16] / 2)]
@@ -191,6 +194,28 @@ def test_divergence_keeps_the_last_sound_weights(rate, monkeypatch):
     with pytest.raises(ng.DivergedError, match=r"by step 18 .* those of step 6"):
         unet.fit(PAIRS, 99, learning_rate=1, schedule=lambda i, _: rate if i > 6 else 1e-4, **QUICK)
     assert_array_equal(unet.denoise(NOISY), sound.denoise(NOISY))
+
+
+def lose_the_device(system, device):
+    def losing(step, steps):
+        if step == 2:
+            system.break_command("vkQueueSubmit", -4)
+        return 1
+
+    fitting.CHECK_STEPS, layers.WIDTHS["small"] = 1, NARROW
+    unet, whole = (ng.UNet.random("small", device=d, precision="fp32") for d in (device, "cpu"))
+    pairs, before = [(NOISY[:16, :16], CLEAN[:16, :16] / 2)], whole.denoise(NOISY)
+    with pytest.warns(match="moved to the CPU"), pytest.raises(ng.DeviceError, match="was lost"):
+        unet.fit(pairs, 9, schedule=losing, progress=False)
+    whole.fit(pairs, 2, schedule=lambda *_: 1, progress=False)
+    kept, expected = unet.denoise(NOISY), whole.denoise(NOISY)
+    assert np.abs(kept - expected).mean() < 0.05 * np.abs(before - expected).mean()
+
+
+def test_training_outlives_its_device(on_faulty_system, device):
+    if device == "cpu":
+        pytest.skip("for Vulkan devices")
+    on_faulty_system(lose_the_device, device)
 
 
 def test_progress_and_no_grad(capsys):

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..arguments import integer, number
 from ..device import open_device
+from ..errors import DeviceError, OutOfMemoryError, warn
 from ..files.atomic import atomic_write
 from ..tensor import Tensor
 from ..training.plan import Schedule
@@ -77,7 +78,8 @@ class UNet:
         return "fp16" if self._network.dtype == "float16" else "fp32"
 
     def __repr__(self) -> str:
-        return f"UNet({self.name or ...!r}, device={self.device!r}, precision={self.precision!r})"
+        weights = repr(self.name) if self.name else "..."
+        return f"UNet({weights}, device={self.device!r}, precision={self.precision!r})"
 
     def denoise(
         self,
@@ -177,8 +179,14 @@ class UNet:
             return run.train(progress)
         finally:
             if run.sound is not None:
-                weights = Weights(tza.encode(run.sound, stem), None, "the fitted weights")
-                self._network = Network(weights, self.device, self.precision)
+                self._adopt(Weights(tza.encode(run.sound, stem), None, "the fitted weights"))
+
+    def _adopt(self, weights: Weights) -> None:
+        try:
+            self._network = Network(weights, self.device, self.precision)
+        except (DeviceError, OutOfMemoryError) as error:
+            self._network = Network(weights, "cpu", "auto")
+            warn(UserWarning(f"the UNet has moved to the CPU, to keep its training: {error}"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a .tza file for Intel's library or this one. It is whole, or not there at all."""
