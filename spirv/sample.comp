@@ -6,14 +6,19 @@
 // These count in integers, weights in fixed point, so the order of the atomics does not matter. The
 // draw then narrows the row down by running sums, until each invocation is left with one chunk.
 //
+// One workgroup reads a long row slowly. So an earlier dispatch, with SURVEY, gives a workgroup to
+// each segment of it, and unless a filter is set only the chosen segment is read again.
+//
 // variant: sample
 // variant: sample_half HALF
 #include "chunks.glsl"
 #include "workgroup.glsl"
 
 layout(constant_id = 2) const uint BATCH = 1; // chunks that an invocation loads at once
+layout(constant_id = 3) const bool SEGMENTED = false;
+layout(constant_id = 4) const bool SURVEY = false;
 
-layout(push_constant) uniform Push { uint rows, vocab, history_size; };
+layout(push_constant) uniform Push { uint rows, vocab, history_size, segments, segment_chunks; };
 
 // ng_sampler of csrc/node.h.
 struct Sampler {
@@ -29,6 +34,8 @@ layout(binding = 2) buffer Seen { uint seen[]; };
 layout(binding = 3) buffer Positions { int positions[]; };
 layout(binding = 4) writeonly buffer Tokens { uint tokens[]; };
 layout(binding = 5) writeonly buffer History { int history[]; };
+// For each segment: its largest logit, 1 if any is invalid, and its weights as if it stood alone.
+layout(binding = 6) buffer Surveys { vec4 surveys[]; };
 
 const uint NONE = 0xFFFFFFFFu, BINS = 2048u;
 const uint NEIGHBOURS = 8u;    // invocations that read one cache line between them
@@ -40,6 +47,7 @@ shared float sums_before[THREADS], sum_of_all, chosen_rest;
 shared uint first_passing, last_holding, chosen;
 
 uint thread, row;
+uint begin, end; // the chunks that are still in question
 Sampler own;
 float top, sharpness, widest_gap = 3.0e38;
 
@@ -54,8 +62,8 @@ vec4 penalised(uint chunk, vec4 v) {
 }
 
 // Runs `body` with `chunk` = first, first + stride, ... below `end`, and `v` its logits. A NaN or
-// infinity is left in `raw`.
-#define FOR_CHUNKS(first, end, stride, body)                                                       \
+// infinity is left in `raw`. It loads BATCH chunks at once.
+#define FOR_CHUNKS(BATCH, first, end, stride, body)                                                \
     for (uint base = first; base < end; base += BATCH * stride) {                                  \
         vec4 loaded[BATCH];                                                                        \
         [[unroll]] for (uint i = 0u; i < BATCH; i++)                                               \
@@ -67,7 +75,7 @@ vec4 penalised(uint chunk, vec4 v) {
             if (chunk < end) body                                                                  \
         }                                                                                          \
     }
-#define FOR_ROW(body) FOR_CHUNKS(thread, ceil_div(vocab, 4u), THREADS, body)
+#define FOR_ROW(body) FOR_CHUNKS(BATCH, begin + thread, end, THREADS, body)
 
 vec4 gaps(vec4 v) { return abs(top - v); }
 vec4 weights(vec4 v) {
@@ -86,7 +94,10 @@ void scan(float amount) {
     if (gl_SubgroupInvocationID == gl_SubgroupSize - 1u)
         workgroup_partials[gl_SubgroupID].x = before + amount;
     barrier();
-    for (uint i = 0u; i < gl_SubgroupID; i++) before += workgroup_partials[i].x;
+    float earlier = 0.0;
+    for (uint i = gl_SubgroupInvocationID; i < gl_SubgroupID; i += gl_SubgroupSize)
+        earlier += workgroup_partials[i].x;
+    before += subgroupAdd(earlier);
 #else
     float before = 0.0;
     for (uint span = 1u; span < THREADS; span *= 2u) {
@@ -121,12 +132,12 @@ uint holder_of(float amount, float goal, bool strictly) {
 // Sets `chosen` to the bin at which the running count reaches the goal, and chosen_rest to how much
 // of the goal is left for that bin.
 void choose_bin(float goal) {
-    uint begin = thread * (BINS / THREADS), end = begin + BINS / THREADS, count = 0u;
-    for (uint bin = begin; bin < end; bin++) count += histogram[bin];
+    uint low = thread * (BINS / THREADS), high = low + BINS / THREADS, count = 0u;
+    for (uint bin = low; bin < high; bin++) count += histogram[bin];
     scan(float(count));
     if (thread == holder_of(float(count), goal, false)) {
         float rest = goal - sums_before[thread];
-        for (uint bin = begin; bin < end; bin++) {
+        for (uint bin = low; bin < high; bin++) {
             if (histogram[bin] == 0u) continue;
             chosen = bin, chosen_rest = rest;
             rest -= float(histogram[bin]);
@@ -157,12 +168,17 @@ float gap_reaching(float goal, float scale) {
     return uintBitsToFloat(known);
 }
 
-void apply_filters() {
-    if (own.top_k > 0 && own.top_k < vocab) widest_gap = gap_reaching(float(own.top_k), 0.0);
-    if (own.top_p >= 1.0) return;
+float total_weight() {
     float total = 0.0;
     FOR_ROW({ total += sum_of(weights(v)); })
-    widest_gap = gap_reaching(own.top_p * UNIT, UNIT / workgroup_sum(total));
+    return workgroup_sum(total);
+}
+
+bool has_top_k() { return own.top_k > 0 && own.top_k < vocab; }
+
+void apply_filters() {
+    if (has_top_k()) widest_gap = gap_reaching(float(own.top_k), 0.0);
+    if (own.top_p < 1.0) widest_gap = gap_reaching(own.top_p * UNIT, UNIT / total_weight());
 }
 
 // As holder_of(), within one chunk of weights.
@@ -174,18 +190,40 @@ uint lane_passing(vec4 w, float goal) {
     return lane;
 }
 
-// The token is returned to one invocation, and NONE to the others.
-uint draw() {
-    float goal = random_uniform(random_key(uvec2(own.seed0, own.seed1), 0u), own.drawn);
-    uint begin = 0u, end = ceil_div(vocab, 4u);
-    for (bool whole_row = true;; whole_row = false) {
+void narrow_to_segment(uint segment) {
+    begin = segment * segment_chunks, end = min(begin + segment_chunks, end);
+}
+
+// Narrows the row down to the segment in which this share of all weight is passed, given each
+// invocation's survey. Returns how much weight is then left to pass.
+float choose_segment(vec4 survey, float share) {
+    bool greedy = own.temperature == 0.0;
+    float amount = greedy ? float(survey.x == top) : survey.z * weights(survey.xxxx).x;
+    scan(amount);
+    float goal = greedy ? 0.0 : share * sum_of_all;
+    uint holder = holder_of(amount, goal, true);
+    goal -= sums_before[holder];
+    narrow_to_segment(holder);
+    barrier();
+    return goal;
+}
+
+// `goal` is a weight, or with `is_share` a share of all of them. The token is returned to one
+// invocation, and NONE to the others.
+uint draw(float goal, bool is_share) {
+    for (;; is_share = false) {
         uint each = ceil_div(end - begin, THREADS), team = each > 1u ? NEIGHBOURS : 1u;
         uint lane = thread % team, team_begin = begin + (thread - lane) * each;
         vec4 w = vec4(0.0);
-        FOR_CHUNKS(team_begin + lane, min(team_begin + team * each, end), team,
-                   { w += kept_weights(v); })
+        uint first = team_begin + lane, team_end = min(team_begin + team * each, end);
+        // Fetching the code of a whole batch takes longer than one chunk's work.
+        if (BATCH == 1u || each == 1u) {
+            FOR_CHUNKS(1u, first, team_end, team, { w += kept_weights(v); })
+        } else {
+            FOR_CHUNKS(BATCH, first, team_end, team, { w += kept_weights(v); })
+        }
         scan(sum_of(w));
-        if (whole_row) goal *= sum_of_all;
+        if (is_share) goal *= sum_of_all;
         uint holder = holder_of(sum_of(w), goal, true), leader = holder - holder % team;
         goal -= sums_before[leader];
         begin += leader * each, end = min(begin + team * each, end);
@@ -213,23 +251,38 @@ bool any_invalid(vec4 v) {
            any(equal(bits, uvec4(0x7F800000u)));
 }
 
+// The largest logit, and 1 if any is invalid.
+vec2 look_over() {
+    vec2 found = vec2(LOWEST, 0.0);
+    FOR_ROW({ found = max(found, vec2(max_of(v), any_invalid(raw))); })
+    return found;
+}
+
 void main() {
     thread = thread_index(), row = group_index();
     if (row >= rows) return;
     own = samplers[row];
-    vec2 found = vec2(LOWEST, 0.0);
-    FOR_ROW({ found = max(found, vec2(max_of(v), any_invalid(raw))); })
-    found = workgroup_reduce(true, found);
-    top = found.x;
-    bool valid = found.y == 0.0;
+    begin = 0u, end = ceil_div(vocab, 4u);
+    if (SURVEY) narrow_to_segment(gl_WorkGroupID.z);
+    vec4 survey = vec4(LOWEST, 0.0, 0.0, 0.0);
+    if (SEGMENTED && thread < segments) survey = surveys[row * segments + thread];
+    vec2 found = workgroup_reduce(true, SEGMENTED ? survey.xy : look_over());
+    top = found.x, sharpness = LOG2_E / clamp(own.temperature, 1.0e-30, 1.0e30);
+    if (SURVEY) {
+        float total = total_weight();
+        if (thread == 0u) surveys[row * segments + gl_WorkGroupID.z] = vec4(found, total, 0.0);
+        return;
+    }
 
+    bool valid = found.y == 0.0, greedy = own.temperature == 0.0;
+    bool filtered = !greedy && (has_top_k() || own.top_p < 1.0 || own.min_p > 0.0);
+    bool narrowed = SEGMENTED && !filtered;
+    float goal = random_uniform(random_key(uvec2(own.seed0, own.seed1), 0u), own.drawn);
     uint token = thread == 0u ? 0u : NONE;
-    if (valid && own.temperature == 0.0) {
-        token = likeliest();
-    } else if (valid) {
-        sharpness = LOG2_E / clamp(own.temperature, 1.0e-30, 1.0e30);
-        apply_filters();
-        token = draw();
+    if (valid) {
+        if (narrowed) goal = choose_segment(survey, goal);
+        if (filtered) apply_filters();
+        token = greedy ? likeliest() : draw(goal, !narrowed);
     }
     if (token == NONE) return;
     tokens[row] = token;

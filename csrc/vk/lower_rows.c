@@ -1,4 +1,4 @@
-/* Ops that work on whole rows: norms, cross-entropy and sampling. */
+/* Ops that work on whole rows: norms and cross-entropy. */
 #include "lower_chunks.h"
 
 #define MOST_HELD 8 /* chunks of a row that one invocation keeps in registers */
@@ -81,21 +81,4 @@ bool ng_vk_lower_xent(ng_vk_lowering *lowering) {
                                         ng_vk_float_bits(p->grad_scale)},
                                .bindings = {logits, o[NG_XENT_TARGETS], o[NG_XENT_LOSSES], grad}};
     return by_rows(lowering, &dispatch, teams, p->rows);
-}
-
-bool ng_vk_lower_sample(ng_vk_lowering *lowering) {
-    const ng_sample_params *p = &lowering->node->sample;
-    const ng_operand *o = lowering->node->operands;
-    int64_t chunks = ng_vk_chunks(p->vocab);
-    /* Even a short row needs enough invocations to scan the filters' histogram quickly. */
-    uint32_t threads = ng_vk_threads(lowering->caps, NG_MAX(chunks, 256));
-    ng_vk_dispatch dispatch = {.shader = NG_VK_VARIANT(lowering->caps, "sample"),
-                               .constants = {threads, p->vocab % 4 == 0 || p->batch == 1,
-                                             NG_MIN(ng_ceil_div(chunks, threads), 4)},
-                               .push = {p->batch, p->vocab, p->history_size},
-                               .bindings = {o[NG_SAMPLE_LOGITS], o[NG_SAMPLE_SAMPLERS],
-                                            o[NG_SAMPLE_SEEN], o[NG_SAMPLE_POSITIONS],
-                                            o[NG_SAMPLE_TOKENS], o[NG_SAMPLE_HISTORY]},
-                               .full_subgroups = true};
-    return ng_vk_chunked(lowering, &dispatch, p->batch);
 }
