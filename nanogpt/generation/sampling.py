@@ -1,6 +1,7 @@
 """The decoding loop."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from ..tokenizers import Tokenizer
@@ -24,28 +25,48 @@ def sample_replies(
     replies = [Reply(tokenizer, options) for _ in range(session.streams)]
     period = SECONDS_PER_LOOK[replies[0].can_end_early]
     inspecting = options.inspect or options.targets
+    # Nobody watches a batch, so its tokens can become text while the device draws the next ones.
+    lagging = session.streams > 1 and not inspecting
+    waiting: list[Iterable[Token]] = []
     done = published = 0
-    while not all(reply.finish_reason for reply in replies):
+
+    def deliver() -> None:
+        nonlocal published
+        for reply, tokens in zip(replies, waiting, strict=False):
+            for token in tokens:
+                reply.add(token)
+        waiting.clear()
+        request._publish(replies[0].tokens[published:])
+        published = len(replies[0].tokens)
+
+    while done < options.max_tokens and not all(reply.finish_reason for reply in replies):
+        left = options.max_tokens - done
         wanted = 1 if inspecting else max(int(period / session.seconds_per_step), 1)
-        wanted = min(wanted, HISTORY, options.max_tokens - done, contexts.make_room() or HISTORY)
-        steps = request._take_turn(wanted)
+        # Nothing hides the work on the last tokens, so those should be few.
+        wanted = min(wanted, HISTORY, left - left // 4 if lagging else left)
+        steps = request._take_turn(min(wanted, contexts.make_room() or HISTORY))
         if not steps:
             break
         if inspecting:
-            drawn = [[token] for token in inspect_step(session, options, contexts.positions, done)]
+            inspected = inspect_step(session, options, contexts.positions, done)
+            drawn = [[token.id] for token in inspected]
+            waiting += ([token] for token in inspected)
         else:
             start = time.perf_counter()
-            drawn = [list(map(Token, ids)) for ids in session.decode(steps)]
+            session.decode(steps)
+            if waiting:
+                deliver()
+            drawn = session.take_drawn(steps)
             session.seconds_per_step = (time.perf_counter() - start) / steps
-        for reply, context, tokens in zip(replies, contexts.tokens, drawn, strict=True):
-            context += [max(token.id, 0) for token in tokens]
-            for token in tokens:
-                reply.add(token)
+            waiting += (map(Token, ids) for ids in drawn)
+        for context, ids in zip(contexts.tokens, drawn, strict=True):
+            context += ids
         done += steps
-        request._publish(replies[0].tokens[published:])
-        published = len(replies[0].tokens)
+        if not lagging:
+            deliver()
+    deliver()
     for reply in replies:
         if not reply.finish_reason:
             reply.finish("cancelled")
-    request._publish(replies[0].tokens[published:])
+    deliver()
     return replies

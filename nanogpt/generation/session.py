@@ -136,15 +136,14 @@ class Session:
         state = self._samplers, self._seen, self.positions, self.pending, self._history
         _core.sample(logits.reshape(self.streams, -1), *state)
 
-    def decode(self, steps: int) -> list[list[int]]:
-        """Each stream's next tokens."""
+    def decode(self, steps: int) -> None:
+        """Sets the device drawing each stream's next tokens, which `take_drawn` collects."""
 
         def step() -> None:
             network = self.network()
             self.sample(network.logits(network.blocks(self.pending)))
 
         self.run("decode", step, steps)
-        return self.take_drawn(steps)
 
     def take_drawn(self, steps: int) -> list[list[int]]:
         """Waits for the tokens of the steps since the last call. -1 stands for broken logits."""
