@@ -29,6 +29,7 @@ typedef struct {
     size_t offset, bytes; /* the range of the buffer that the op may touch */
     ng_dtype dtype;
     bool written;
+    bool last_use; /* in a plan: no other operand or later node needs what the range holds */
 } ng_operand;
 
 /* One step of an NG_OP_MAP. It has arguments of `type` (f32, i32, i64 or c64) in the registers a, b

@@ -50,8 +50,8 @@ static bool bind(ng_recorded *s, int i, const ng_tensor *t, ng_device *device) {
                        NG_MIN(device->max_operand, (size_t)(INT32_MAX * size)));
     if (s->node.op == NG_OP_MAP && i != NG_SCRATCH)
         s->node.map.start[i] = (int32_t)(t->offset - begin);
-    *slot(&s->node, i) =
-        (ng_operand){(ng_buffer *)t->storage, (size_t)(begin * size), bytes, t->dtype, written};
+    *slot(&s->node, i) = (ng_operand){(ng_buffer *)t->storage, (size_t)(begin * size), bytes,
+                                      t->dtype, .written = written};
     s->storage[i] = t->storage;
     if (written) t->storage->version++;
     return true;
@@ -157,6 +157,12 @@ static bool is_needed(const ng_recorded *s, const ng_lifetime *lives) {
     return false;
 }
 
+static bool is_sole_use(const ng_recorded *s, int use) {
+    for (int i = 0; i < NG_SLOTS; i++)
+        if (i != use && s->storage[i] == s->storage[use]) return false;
+    return true;
+}
+
 /* Goes backwards, so that a step whose results nothing reads can be dropped on the way. */
 static void find_lifetimes(ng_recording *r, ng_lifetime *lives) {
     memset(lives, 0, r->values.count * sizeof *lives);
@@ -169,6 +175,7 @@ static void find_lifetimes(ng_recording *r, ng_lifetime *lives) {
         for (int i = 0; i < NG_SLOTS; i++) {
             if (!s->storage[i] || !ng_is_internal(s->storage[i])) continue;
             ng_lifetime *life = &lives[s->storage[i]->value];
+            slot(&s->node, i)->last_use = !life->bytes && is_sole_use(s, i);
             if (!life->bytes) life->last = at + (size_t)r->device->reuse_distance;
             life->bytes = s->storage[i]->bytes;
             life->first = at;

@@ -17,6 +17,7 @@ struct ng_plan {
     const ng_node *nodes;
     size_t count, commit;
     ng_vk_steps steps;
+    ng_buffer scratch;  /* of fused steps; without a handle if they need none */
     VkCommandPool pool; /* NULL unless recorded */
     VkDescriptorPool descriptors;
     NG_LIST(chunk) chunks;
@@ -120,10 +121,9 @@ static bool record(ng_vk_device *device, ng_plan *plan) {
     if (!ng_vk_wait(device, plan->users)) return false;
     discard_commands(device, plan);
     plan->budget = ng_vk_budget(device);
-    bool ok = true;
-    for (size_t i = 0; ok && i < plan->count; i++)
-        ok = ng_vk_add_steps(device, &plan->nodes[i], &plan->steps);
-    ok = ok && ng_vk_find_pipelines(device, &plan->steps) && record_chunks(device, plan);
+    bool ok =
+        ng_vk_add_fused_steps(device, plan->nodes, plan->count, &plan->scratch, &plan->steps) &&
+        ng_vk_find_pipelines(device, &plan->steps) && record_chunks(device, plan);
     if (!ok) discard_commands(device, plan);
     return ok;
 }
@@ -197,6 +197,7 @@ void ng_vk_free_plan(ng_vk_device *device, ng_plan *plan) {
         bool failed_before = ng_failed();
         if (!device->lost && !ng_vk_wait(device, plan->users) && !failed_before) ng_clear_error();
         discard_commands(device, plan);
+        if (plan->scratch.handle) ng_vk_free(device, &plan->scratch);
     }
     size_t index = 0;
     while (device->plans.items[index] != plan) index++;

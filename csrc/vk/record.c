@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "fuse.h"
 #include "runtime.h"
 
 /* Costs, in fp32 FLOPs. Rough ratios will do, since a watchdog allows 20 times the budget. */
@@ -48,6 +49,27 @@ bool ng_vk_add_steps(ng_vk_device *device, const ng_node *node, ng_vk_steps *ste
     }
     free(lowering.dispatches.items);
     return ok;
+}
+
+bool ng_vk_add_fused_steps(ng_vk_device *device, const ng_node *nodes, size_t count,
+                           ng_buffer *scratch, ng_vk_steps *steps) {
+    ng_vk_fusion fusion = {.caps = &device->caps, .end = nodes + count, .scratch = scratch};
+    bool ok = true;
+    for (const ng_node *node = nodes; ok && node < fusion.end;) {
+        ng_vk_step step = {.first = true};
+        size_t taken = ng_vk_fuse_sublayer(&fusion, node, &step.dispatch);
+        if (!taken) taken = ng_vk_fuse_thin_product(&fusion, node, &step.dispatch);
+        /* The step counts as its last node's, so that it commits if any of them does. */
+        for (size_t i = 0; i < taken; i++) step.cost += node_cost(device, step.node = node++);
+        ok = taken ? add_pieces(step, ng_vk_budget(device), steps)
+                   : ng_vk_add_steps(device, node++, steps);
+    }
+    if (!ok || !fusion.handovers || scratch->handle) return ok;
+    ng_buffer *allocated = ng_vk_alloc(device, NG_VK_FUSION_SCRATCH);
+    if (!allocated) return false;
+    *scratch = *allocated;
+    free(allocated);
+    return true;
 }
 
 static ng_vk_range range_of(const ng_operand *operand) {

@@ -14,7 +14,9 @@
 #define NG_VK_BATCHES 16             /* submissions in flight */
 #define NG_VK_BATCH_STEPS 64         /* eager dispatches in one submission */
 #define NG_VK_BATCH_STAGING 0x80000u /* bytes of small transfers in one submission */
-#define NG_VK_MAX_PRERECORDED 256    /* command buffers in one submission */
+/* Command buffers in one submission: few, as the device idles while the host hands over the first.
+ */
+#define NG_VK_MAX_PRERECORDED 16
 
 typedef struct ng_vk_device ng_vk_device;
 
@@ -125,6 +127,10 @@ typedef struct {
 
 /* Appends the steps of a node, cut into pieces that fit a submission. */
 bool ng_vk_add_steps(ng_vk_device *device, const ng_node *node, ng_vk_steps *steps);
+/* The same for a plan's nodes, some of which share a dispatch. `scratch` is allocated the first
+ * time that those need it. */
+bool ng_vk_add_fused_steps(ng_vk_device *device, const ng_node *nodes, size_t count,
+                           ng_buffer *scratch, ng_vk_steps *steps);
 /* Returns how many there are. */
 int ng_vk_step_ranges(const ng_vk_step *step, ng_vk_range ranges[NG_VK_MAX_BINDINGS]);
 bool ng_vk_conflict(const ng_vk_range *a, size_t a_count, const ng_vk_range *b, size_t b_count);
