@@ -48,7 +48,18 @@ from .history import LogEntry as LogEntry
 from .memory import estimate_memory as estimate_memory
 from .model import GPT as GPT
 from .model import load as load
-from .ops import *
+from .ops.contraction import *
+from .ops.creation import *
+from .ops.elementwise import *
+from .ops.indexing import *
+from .ops.manipulation import *
+from .ops.padding import *
+from .ops.products import *
+from .ops.reductions import *
+from .ops.running import *
+from .ops.sets import *
+from .ops.sorting import *
+from .ops.types import *
 from .ops.types import __array_api_version__ as __array_api_version__
 from .ops.types import __array_namespace_info__ as __array_namespace_info__
 from .profiler import profile as profile

@@ -37,12 +37,12 @@ _OPERATORS = {  # NumPy's functions behind `array + tensor` and its like, and ou
 _REVERSED = [tuple(range(ndim))[::-1] for ndim in range(9)]
 
 
-def _reduction(name: str) -> Callable[..., Tensor]:
-    """The function of this name as a method. NumPy's functions call it with arguments of None."""
+def _method(name: str) -> Callable[..., Tensor]:
+    """The function of this name as a method, with NumPy's arguments."""
 
     def method(self: Tensor, axis: Any = None, **options: Any) -> Tensor:
-        if options:
-            options = {key: value for key, value in options.items() if value is not None}
+        if "ddof" in options:
+            options["correction"] = options.pop("ddof")
         result: Tensor = getattr(nanogpt, name)(self, axis=axis, **options)
         return result
 
@@ -101,9 +101,12 @@ class Tensor(_core.TensorBase):
         """As NumPy's: a view with all the axes in this order, or reversed."""
         return _core.permute(self, axes[0] if len(axes) == 1 else axes) if axes else self.T
 
-    sum, prod, mean, var, std = map(_reduction, ("sum", "prod", "mean", "var", "std"))
-    max, min, argmax, argmin = map(_reduction, ("max", "min", "argmax", "argmin"))
-    all, any = map(_reduction, ("all", "any"))
+    sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
+    max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
+    all, any, squeeze = map(_method, ("all", "any", "squeeze"))
+
+    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        return nanogpt.clip(self, min, max)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """This tensor if it has that type already, and else a converted copy."""
@@ -215,6 +218,11 @@ class Tensor(_core.TensorBase):
             return NotImplemented
         return getattr(ufunc, method)(*map(_for_numpy, inputs), **options)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in (np.shape, np.ndim, np.size):  # which need no values
+            return function(np.broadcast_to(0, self.shape), *args[1:], **options)
+        return function(*_for_numpy(args), **{k: _for_numpy(x) for k, x in options.items()})
+
     def __dlpack_device__(self) -> tuple[int, int]:
         if self.device == "cpu":
             return _DLPACK_CPU, 0
@@ -247,6 +255,9 @@ class Tensor(_core.TensorBase):
 
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Operand) -> bool:
+        return bool(nanogpt.any(self == value))
 
     def __float__(self) -> float:
         return float(self.item())
@@ -314,6 +325,13 @@ def _host_array(data: Any, dtype: str | None) -> NDArray[Any]:
     return np.require(array, stored, ["A"] if whole_steps else ["A", "C"])
 
 
+def _holds_tensors(data: object) -> bool:
+    """Through NumPy they would lose their gradients."""
+    if not isinstance(data, list | tuple) or not data:
+        return False
+    return Tensor in map(type, data) or _holds_tensors(data[0])
+
+
 def asarray(
     data: ArrayLike | Tensor,
     *,
@@ -335,6 +353,11 @@ def asarray(
     if isinstance(data, Tensor):
         t = data.astype(name or data.dtype).to(device or data.device)
         shared = t is data
+    elif _holds_tensors(data):
+        items: Any = data
+        device = device or common_device(items)
+        t = nanogpt.stack([asarray(x, dtype=name, device=device) for x in items])
+        shared = False
     elif _core.is_recording():
         array = np.array(_host_array(data, name), order="C")
         constant = _core.allocate(device, array.dtype.name, array.shape)
@@ -390,4 +413,12 @@ def _operand(value: Any, device: str | None) -> Any:
 
 
 def _for_numpy(x: Any) -> Any:
-    return x.numpy() if isinstance(x, Tensor) else x
+    """A copy is read-only, since writing to it would not reach the tensor."""
+    if isinstance(x, list | tuple):
+        return [*map(_for_numpy, x)] if isinstance(x, list) else tuple(map(_for_numpy, x))
+    if not isinstance(x, Tensor):
+        return x
+    array = x.numpy()
+    if x.device != "cpu" or x._is_bfloat16:
+        array.flags.writeable = False
+    return array

@@ -267,3 +267,33 @@ def test_profile_counts_kernels(device):
         x @ x
     assert sum(k.flops for k in profile.kernels) == 2 * 2 * 32**3
     assert "32x32x32" in str(profile)
+
+
+def test_numpy_functions_give_arrays(device):
+    t = ng.asarray(ARRAY, device=device)
+    for function in np.std, np.concatenate, lambda x: np.sum([x, x], 1, np.float64):
+        found = function(t)
+        assert not isinstance(found, ng.Tensor)
+        np.testing.assert_array_equal(found, function(ARRAY))
+    if device != "cpu":
+        with pytest.raises(ValueError, match="read-only"):
+            np.copyto(t, 0)
+
+
+def test_methods_are_numpys(device):
+    t = ng.asarray(ARRAY, device=device)
+    for call in (
+        lambda x: x.std(1, ddof=1, keepdims=True),
+        lambda x: x.transpose(1, 0, 2).flatten().clip(2, 9).argmax(),
+        lambda x: x[:1].squeeze().transpose().ravel(),
+        lambda x: (x + 2j).imag + x.real,
+        lambda x: (ARRAY[1, 1, 1] in x, -7.5 in x),
+    ):
+        np.testing.assert_allclose(call(t), call(ARRAY), rtol=1e-6)
+
+
+def test_a_list_of_tensors_keeps_their_gradients(device):
+    angle = ng.asarray(0.0, device=device, requires_grad=True)
+    matrix = ng.asarray([[ng.cos(angle), -ng.sin(angle)], [0, 3 * angle]], device=device)
+    ng.sum(matrix).backward()
+    assert (matrix.tolist(), float(angle.grad)) == ([[1, 0], [0, 0]], 2)

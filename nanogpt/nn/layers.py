@@ -2,9 +2,7 @@
 
 from numpy.typing import ArrayLike
 
-import nanogpt
-
-from .. import _core, ops
+from .. import _core, ops, random
 from ..arguments import number
 from ..autograd import no_grad
 from ..ids import ids_on
@@ -90,7 +88,7 @@ def dropout(x: Tensor, rate: float = 0.5, *, training: bool = True) -> Tensor:
     """Zeroes a share `rate` of x, and scales the rest up. `ng.random.seed` decides which."""
     if number("rate", rate, "[0, 1)") == 0 or not training:
         return require_tensor(x)
-    return _core.dropout(x, rate, nanogpt.random.next_seed(require_tensor(x).device), 0, None)
+    return _core.dropout(x, rate, random.next_seed(require_tensor(x).device), 0, None)
 
 
 def embedding(ids: ArrayLike | Tensor, table: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from ..autograd import gradients, no_grad
 from ..model import GPT
 from ..model.network import Network
 from ..tensor import Tensor, asarray
-from .optimizer import Gradients
+from ..updater import Gradients
 from .options import StepOptions
 
 
