@@ -13,6 +13,7 @@ import nanogpt as ng
 
 MODULES = [
     "elementwise",
+    "arrays",
     "training",
     "generation",
     "products",

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 import threading
 from typing import Any, NamedTuple
 
@@ -25,6 +24,7 @@ from .dtypes import dtype_name
 from .errors import Error
 from .ops.constants import constant, counting, device_id
 from .ops.creation import Shape
+from .ops.manipulation import listed
 from .ops.positions import axis_of
 from .ops.types import FLOATS
 from .tensor import Tensor, asarray, common_device, require_tensor
@@ -166,14 +166,9 @@ class Generator:
         low = integer("low", low, limits.min, limits.max)
         span = integer("high", high, low + 1, min(limits.max + 1, low + 2**63)) - low
         shape, device, _ = _layout(size, device)
-        if span & (span - 1) == 0:
-            return ((self._long_words(shape, device, seed) & (span - 1)) + low).astype(dtype)
-        # A remainder favours small numbers by about span / 2^63. Sums of several even that out.
-        rounds = -(-24 // (64 - span.bit_length()))
-        total, *others = self._long_words((rounds, math.prod(shape)), device, seed) % span
-        for other in others:
-            total = (total - (span - other)) % span
-        return (total.reshape(shape) + low).astype(dtype)
+        return (
+            (self._below(span, math.prod(shape), device, seed) + low).reshape(shape).astype(dtype)
+        )
 
     def permutation(
         self, x: int | Tensor, axis: int = 0, *, device: str | None = None, seed: int | None = None
@@ -210,7 +205,8 @@ class Generator:
     ) -> Tensor:
         """True, or 1, with probability p."""
         shape, device, (p,) = _layout(size, device, p=p)
-        return (_steps(self._words(shape, device, seed), 24) < p * 2**24).astype(dtype)
+        steps = _steps(self._words(shape, device, seed), 24)
+        return ops.less(steps, p * 2**24).astype(dtype)
 
     def _start(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         words = np.random.SeedSequence(self._seed).generate_state(2).view(np.int32)
@@ -226,6 +222,20 @@ class Generator:
         """63 bits each, as int64."""
         high, low = self._words((2, math.prod(shape)), device, seed)
         return (_core.map("fma", high.astype("int64"), 2**32, low) & (2**63 - 1)).reshape(shape)
+
+    def _below(self, span: int, count: int, device: str, seed: int | None) -> Tensor:
+        """Integers from 0 up to `span`, as int64."""
+        if span <= 2**31:  # the whole part of span times a 62-bit fraction
+            high, low = _steps(self._words((2, count), device, seed), 31).astype("int64")
+            return _core.map("fma", high, span, low * span >> 31) >> 31
+        if span == 2**63:
+            return self._long_words((count,), device, seed)
+        # A remainder favours small numbers by about span / 2^63. Sums of several even that out.
+        rounds = -(-24 // (64 - span.bit_length()))
+        total, *others = self._long_words((rounds, count), device, seed) % span
+        for other in others:
+            total = (total - (span - other)) % span
+        return total
 
 
 def default_rng(seed: int | None = None) -> Generator:
@@ -256,7 +266,7 @@ def _layout(
     shapes = [x.shape for x in values if isinstance(x, Tensor)]
     if size is None:
         return ops.broadcast_shapes(*shapes), device, values
-    shape = tuple(map(operator.index, size if isinstance(size, tuple | list) else [size]))  # type: ignore[list-item]
+    shape = tuple(listed(size))
     if min(shape, default=0) < 0:
         raise ValueError(f"size={size} is negative")
     if shapes and ops.broadcast_shapes(shape, *shapes) != shape:
@@ -273,7 +283,7 @@ def _parameter(name: str, value: Any, device: str) -> float | Tensor:
 
 
 def _steps(words: Tensor, bits: int) -> Tensor:
-    """The words, cut in place to so few bits that a float holds them exactly."""
+    """The words, cut in place to their lowest bits."""
     words &= 2**bits - 1
     return words
 

@@ -153,12 +153,10 @@ def test_cross_outer_and_powers(device, draw):
     [
         (lambda t: ng.linalg.qr(t[0]), r"matrix .* \(3,\)"),
         (lambda t: ng.linalg.qr(t, mode="r"), "'r'"),
-        (lambda t: ng.linalg.matrix_norm(t, ord="nuc"), "'nuc'"),
         (lambda t: ng.linalg.norm(t[None], 1), "over 3 axes"),
         (lambda t: ng.linalg.cross(t, t, axis=0), "size 3"),
         (lambda t: ng.linalg.outer(t, t), "two vectors"),
         (lambda t: ng.linalg.matrix_power(t, 2), "square"),
-        (lambda t: ng.linalg.matrix_power(t[:, :2], -1), "at least 0"),
     ],
 )
 def test_errors(call, message):

@@ -103,7 +103,9 @@ def test_the_normal_quantiles_are_accurate():
     )
 
 
-@pytest.mark.parametrize(("low", "high"), [(0, 2**63), (-(2**62), 2**61), (5, 3 * 2**30)])
+@pytest.mark.parametrize(
+    ("low", "high"), [(0, 2**63), (-(2**62), 2**61), (5, 2**33), (0, 3 * 2**29)]
+)
 def test_wide_ranges_of_integers_have_no_bias(low, high):
     x = ng.random.integers(low, high, 20_000, **CPU).numpy()
     assert low <= int(x.min()) and int(x.max()) < high

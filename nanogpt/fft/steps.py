@@ -20,7 +20,7 @@ from .. import _core, ops
 from ..ops.constants import constant
 from ..tensor import Tensor
 
-_RADIX = 40  # that steps aim not to exceed: more steps cost passes, and larger ones arithmetic
+_RADIX = 48  # that steps aim not to exceed: more steps cost passes, and larger ones arithmetic
 _LARGEST_PRIME = 127  # that is a step of its own
 _MOST_STEPS = 6  # each is an axis in the last copy
 _TABLES = 32  # kept of each kind
@@ -45,9 +45,7 @@ def transform(x: Tensor, n: int, sign: int, scale: float, count: int, real: bool
     x = x.reshape(batch, parts * given, run)
     for radix, following in itertools.pairwise(radices):
         y = _core.matmul(_matrix(radix, sign, 1, (parts, given), (radix, 2), x.device), x)
-        y = y.reshape(len(y), radix, 2, run)
-        cosines, sines = _twiddles(radix, run, sign, x.device)
-        y = _core.map("fma", y[:, :, ::-1], sines, y * cosines)
+        y = _twiddled(y, radix, run, sign)
         parts, given, run = 2, following, run // following
         x = y.reshape(len(y) * radix, 2 * given, run)
     *earlier, last = radices
@@ -56,6 +54,14 @@ def transform(x: Tensor, n: int, sign: int, scale: float, count: int, real: bool
     y = y if real else _core.as_complex(y.reshape(len(y), *wanted))
     digits = _core.permute(y.reshape(batch, *earlier, wanted[0]), (0, *range(len(radices), 0, -1)))
     return digits.reshape(batch, n // last * wanted[0])[:, :count]
+
+
+def _twiddled(y: Tensor, radix: int, run: int, sign: int) -> Tensor:
+    """Swapping the parts by a copy gives the arithmetic long rows, which more than pays for it."""
+    pairs, shape = y.reshape(len(y) * radix, 2 * run), (len(y), radix * 2 * run)
+    swapped = _core.concat((pairs[:, run:], pairs[:, :run]), 1).reshape(shape)
+    cosines, sines = _twiddles(radix, run, sign, y.device)
+    return _core.map("fma", swapped, sines, y.reshape(shape) * cosines)
 
 
 @functools.lru_cache(256)
@@ -95,7 +101,8 @@ def _matrix(
 def _twiddles(radix: int, run: int, sign: int, device: str) -> tuple[Tensor, Tensor]:
     """The factors of each part in [radix, 2, run], and of the other part."""
     w = _turns(np.outer(np.arange(radix), np.arange(run)), radix * run, sign).astype(np.complex64)
-    return constant(w.real[:, None], device), constant(np.stack([-w.imag, w.imag], 1), device)
+    cosines, sines = np.hstack([w.real, w.real]), np.hstack([-w.imag, w.imag])
+    return constant(cosines.ravel(), device), constant(sines.ravel(), device)
 
 
 def _by_convolution(x: Tensor, n: int, sign: int, scale: float, count: int) -> Tensor:

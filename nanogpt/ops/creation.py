@@ -105,7 +105,8 @@ def arange(
     """Integers give int64."""
     if step == 0:
         raise ValueError("step must not be 0")
-    values = np.arange(*((0, start) if stop is None else (start, stop)), step)
+    start, stop = (0, start) if stop is None else (start, stop)
+    values = np.arange(start, stop, step)
     default = "float32" if values.dtype.kind == "f" else "int64"
     return asarray(values, dtype=default if dtype is None else dtype, device=device)
 

@@ -83,7 +83,7 @@ def broadcast_arrays(*arrays: Operand) -> list[Tensor]:
 
 def expand_dims(x: Tensor, /, axis: Axes = 0) -> Tensor:
     """New axes of size 1, at these places in the result."""
-    shape, asked = list(require_tensor(x).shape), _listed(axis)
+    shape, asked = list(require_tensor(x).shape), listed(axis)
     ndim = len(shape) + len(asked)
     places = {a % ndim for a in asked if -ndim <= a < ndim}
     if len(places) != len(asked):  # the standard asks for IndexError, and NumPy's is both
@@ -130,7 +130,7 @@ def split(x: Tensor, indices_or_sections: int | Sequence[int], /, axis: int = 0)
     axis = axis_of(x, axis)
     size = x.shape[axis]
     if np.ndim(indices_or_sections):
-        cuts = [0, *_listed(indices_or_sections), size]
+        cuts = [0, *listed(indices_or_sections), size]
     else:
         count = integer("the number of sections", indices_or_sections, 1)
         if size % count:
@@ -141,7 +141,7 @@ def split(x: Tensor, indices_or_sections: int | Sequence[int], /, axis: int = 0)
 
 def tile(x: Tensor, repetitions: Shape, /) -> Tensor:
     """x repeated whole along its last axes, with new first axes if it has too few."""
-    counts = [integer("a repetition", count) for count in _listed(repetitions)]
+    counts = [integer("a repetition", count) for count in listed(repetitions)]
     result = require_tensor(x)[(None,) * (len(counts) - x.ndim)]
     for axis, count in enumerate(counts, result.ndim - len(counts)):
         if count != 1:
@@ -160,7 +160,7 @@ def roll(x: Tensor, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
     """Elements moved on along these axes, or in the flattened x. The last ones come first."""
     if axis is None:
         return _core.reshape(roll(_core.reshape(x, -1), shift, axis=0), x.shape)
-    shifts, axes = _listed(shift), [axis_of(x, a) for a in _listed(axis)]
+    shifts, axes = listed(shift), [axis_of(x, a) for a in listed(axis)]
     if 1 not in (len(shifts), len(axes)) and len(shifts) != len(axes):
         raise ValueError(f"shift={shift} does not fit axis={axis}")
     if not (shifts and axes):
@@ -174,7 +174,7 @@ def roll(x: Tensor, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
 
 def axes_of(x: Tensor, axis: Axes) -> list[int]:
     """Distinct axes, counted from the start."""
-    axes = [axis_of(x, a) for a in _listed(axis)]
+    axes = [axis_of(x, a) for a in listed(axis)]
     if len(set(axes)) != len(axes):
         raise ValueError(f"axis={axis} names an axis of shape {x.shape} twice")
     return axes
@@ -196,7 +196,7 @@ def tiled(x: Tensor, axis: int, count: int) -> Tensor:
     return _core.reshape(copies, resized(x.shape, axis, count * x.shape[axis]))
 
 
-def _listed(numbers: Axes) -> list[int]:
+def listed(numbers: Axes) -> list[int]:
     if isinstance(numbers, int):
         return [numbers]
     several = isinstance(numbers, tuple | list) or np.ndim(numbers)
