@@ -27,7 +27,7 @@ from .ops.creation import Shape
 from .ops.manipulation import listed
 from .ops.positions import axis_of
 from .ops.types import FLOATS
-from .tensor import Tensor, asarray, common_device, require_tensor
+from .tensor import Operand, Tensor, asarray, common_device, require_tensor
 
 __all__ = [
     "Generator",
@@ -171,12 +171,13 @@ class Generator:
         )
 
     def permutation(
-        self, x: int | Tensor, axis: int = 0, *, device: str | None = None, seed: int | None = None
+        self, x: Operand, axis: int = 0, *, device: str | None = None, seed: int | None = None
     ) -> Tensor:
         """A tensor shuffled along an axis, or `arange(x)` shuffled."""
-        if not isinstance(x, Tensor):
+        if np.isscalar(x):
             return ops.argsort(self._long_words((integer("x", x),), device_id(device), seed))
-        x, axis = x.to(device or x.device), axis_of(x, axis)
+        x = asarray(x, device=device)
+        axis = axis_of(x, axis)
         return _core.take(x, self.permutation(x.shape[axis], device=x.device, seed=seed), axis)
 
     def categorical(

@@ -216,6 +216,8 @@ def test_types_are_those_of_arithmetic():
         (lambda t: ng.pad(t, (1, 2, 3)), ValueError, "no pair"),
         (lambda t: ng.pad(t, 1, "mirror"), ValueError, "'mirror'"),
         (lambda t: ng.pad(t[:0], 1, "edge"), ValueError, "empty axis 0"),
+        (lambda t: ng.pad(t, 1, constant_values=t[0, 0]), TypeError, "plain numbers"),
+        (lambda t: ng.linspace(0, t[0, 0], 3), TypeError, "plain numbers"),
         (lambda t: ng.tril(t[0]), ValueError, r"matrix .* \(3,\)"),
         (lambda t: ng.full_like(t, 1j), TypeError, "imaginary"),
         (lambda t: ng.zeros_like([1]), TypeError, "not list"),

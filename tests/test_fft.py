@@ -100,6 +100,7 @@ def test_frequencies(n):
         (lambda t: ng.fft.fft(t, n=0), ValueError, "at least 1, not 0"),
         (lambda t: ng.fft.fft(t[0, 0]), ValueError, "axis=-1"),
         (lambda t: ng.fft.fft(t, norm="both"), ValueError, "'both'"),
+        (lambda t: ng.fft.fftfreq(4, d=0), ValueError, "must not be 0"),
         (lambda t: ng.fft.rfft(t * 1j), TypeError, "of real numbers"),
         (lambda t: ng.fft.fftn(t, s=[2], axes=[0, 1]), ValueError, "differ in length"),
     ],

@@ -130,6 +130,7 @@ def test_permutations():
     rng, x = ng.random.default_rng(2), ng.arange(6, device="cpu").reshape(2, 3)
     orders = np.array([rng.permutation(x, axis=1).numpy() for _ in range(600)])
     assert (orders[:, 1] == orders[:, 0] + 3).all() and (np.sort(orders) == x.numpy()).all()
+    assert sorted(rng.permutation([7, 5, 6], device="cpu").tolist()) == [5, 6, 7]
     assert_frequencies(np.unique(orders, axis=0, return_counts=True)[1], [1 / 6] * 6)
 
 

@@ -122,6 +122,8 @@ def linspace(
     endpoint: bool = True,
 ) -> Tensor:
     """`num` evenly spaced numbers, each rounded from double precision."""
+    if any(isinstance(end, Tensor) for end in (start, stop)):
+        raise TypeError("linspace takes plain numbers; for tensors, scale linspace(0, 1, num)")
     name = result_name(0.0, start, stop) if dtype is None else dtype_name(dtype)
     values = np.linspace(start, stop, integer("num", num), endpoint=endpoint)
     return asarray(np.floor(values) if "int" in name else values, dtype=name, device=device)

@@ -62,6 +62,8 @@ def pad(
 
 
 def _pairs(name: str, given: object, x: Tensor) -> list[list[int]]:
+    if isinstance(given, Tensor):
+        raise TypeError(f"{name} must be plain numbers, not a Tensor")
     try:
         return np.broadcast_to(np.asarray(given), (x.ndim, 2)).tolist()  # type: ignore[no-any-return]
     except ValueError:
