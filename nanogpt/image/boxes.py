@@ -67,7 +67,8 @@ def _choose(
     most = len(left) if max_boxes is None else integer("max_boxes", max_boxes)
     low, high = np.minimum(corners.T[:2], corners.T[2:]), np.maximum(corners.T[:2], corners.T[2:])
     areas, indices = np.prod(high - low, axis=0), np.arange(len(left))
-    chosen, final = [], []
+    chosen: list[int] = []
+    final: list[float] = []
     while len(chosen) < most and (alive := left > least).any():
         indices, left = indices[alive], left[alive]
         best = int(left.argmax())

@@ -70,11 +70,13 @@ def resize(
         if method == "nearest":
             result = ops.take(result, np.floor(at + 0.5 + 1e-9).astype(int), axis=axis)
             continue
-        pair = (ops.take(result, side(at).astype(int), axis=axis) for side in (np.floor, np.ceil))
+        first, second = (
+            ops.take(result, side(at).astype(int), axis=axis) for side in (np.floor, np.ceil)
+        )
         share = asarray(
             (at % 1).reshape(-1, *[1] * (3 - axis)), dtype="float32", device=image.device
         )
-        result = _blend(*pair, share)
+        result = _blend(first, second, share)
     return _like(result if method == "nearest" else result.astype(_blended_type(image)), image)
 
 
@@ -111,8 +113,10 @@ def _sample(
         return pixels(ops.floor(y + 0.5), ops.floor(x + 0.5))
     top, left = ops.floor(y.detach()), ops.floor(x.detach())
     across = (x - left)[..., None]
-    rows = (_blend(pixels(row, left), pixels(row, left + 1), across) for row in (top, top + 1))
-    return _blend(*rows, (y - top)[..., None]).astype(_blended_type(images))
+    upper, lower = (
+        _blend(pixels(row, left), pixels(row, left + 1), across) for row in (top, top + 1)
+    )
+    return _blend(upper, lower, (y - top)[..., None]).astype(_blended_type(images))
 
 
 def crop_and_resize(
@@ -149,7 +153,7 @@ def crop_and_resize(
         at = _blend(corners[:, axis, None], corners[:, axis + 2, None], shares) * last
         points.append(at[:, None] if axis else at[..., None])
         inside.append((points[-1] >= -ROUNDING) & (points[-1] <= last + ROUNDING))
-    crops = _sample(batch, which[:, None, None], *points, method, "nearest", fill)
+    crops = _sample(batch, which[:, None, None], points[0], points[1], method, "nearest", fill)
     outside = asarray(fill, dtype=crops.dtype, device=device)
     crops = ops.where((inside[0] & inside[1])[..., None], crops, outside)
     return crops[..., 0] if images.ndim == 2 else crops
