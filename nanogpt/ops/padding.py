@@ -8,7 +8,7 @@ import numpy as np
 from .. import _core
 from ..tensor import Tensor, require_tensor
 from .creation import full
-from .manipulation import flip, tiled
+from .manipulation import tiled
 from .positions import along, resized
 
 Mode = Literal["constant", "edge", "reflect", "symmetric"]
@@ -52,16 +52,21 @@ def pad(
     result = _core.empty(x.device, x._dtype_name, shape)
     done = [slice(pair[0], pair[0] + n) for n, pair in zip(x.shape, widths, strict=True)]
     _core.assign(result[tuple(done)], x)
+    if mode != "constant":  # then the order is free, and the slow, narrow borders can read x itself
+        axes.reverse()
     for axis in axes:
-        borders = _borders(result[tuple(done)], axis, widths[axis], mode, values[axis])
+        borders = _borders(x, axis, widths[axis], mode, values[axis])
         places = slice(done[axis].start), slice(done[axis].stop, None)
         done[axis] = slice(None)
+        x = result[tuple(done)]
         for place, border in zip(places, borders, strict=True):
-            _core.assign(result[tuple(done)][along(axis, place)], border)
+            _core.assign(x[along(axis, place)], border)
     return result
 
 
 def _pairs(name: str, given: object, x: Tensor) -> list[list[int]]:
+    if isinstance(given, int):
+        return [[given, given]] * x.ndim
     if isinstance(given, Tensor):
         raise TypeError(f"{name} must be plain numbers, not a Tensor")
     try:
@@ -80,8 +85,12 @@ def _borders(
         return list(map(_core.broadcast, numbers, shapes))
     if not x.shape[axis]:
         raise ValueError(f"mode {mode!r} cannot extend the empty axis {axis} of shape {x.shape}")
-    before = flip(_sequel(flip(x, axis=axis), axis, widths[0], mode), axis=axis)
+    before = _reversed(_sequel(_reversed(x, axis), axis, widths[0], mode), axis)
     return [before, _sequel(x, axis, widths[1], mode)]
+
+
+def _reversed(x: Tensor, axis: int) -> Tensor:
+    return _core.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
 def _sequel(x: Tensor, axis: int, width: int, mode: Mode) -> Tensor:
