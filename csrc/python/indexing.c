@@ -2,6 +2,7 @@
 #include "tensor.h"
 
 #define TENSOR(name) ng_py_tensor, &(name)
+#define FEW 512 /* indices that are quicker to read than to reduce */
 
 static int choose_function(PyObject *object, unsigned allowed, int *function) {
     static const char *const names[] = {
@@ -111,11 +112,24 @@ NG_FUNCTION(search) {
     NG_RETURN_TENSOR(ng_search(sorted, x, right));
 }
 
+/* With one wait for the device. */
 static bool read_extremes(ng_tensor *t, int64_t extremes[2]) {
     if (ng_is_inexact(t->dtype))
         return ng_fail(NG_TYPE_ERROR, "expected integers, not %s", ng_dtype_name(t->dtype));
+    if (t->dtype == NG_I64 && ng_size(t) > 0 && ng_size(t) <= FEW && ng_is_row_major(t)) {
+        int64_t few[FEW];
+        if (!ng_read(t, few)) return false;
+        extremes[0] = extremes[1] = few[0];
+        for (int64_t i = ng_size(t); i-- > 1;) {
+            extremes[0] = NG_MIN(extremes[0], few[i]);
+            extremes[1] = NG_MAX(extremes[1], few[i]);
+        }
+        return true;
+    }
     ng_tensor *least = ng_reduce(t, NG_REDUCE_MIN, ~0u), *most = ng_reduce(t, NG_REDUCE_MAX, ~0u);
-    return most && ng_read(least, &extremes[0]) && ng_read(most, &extremes[1]);
+    ng_tensor *ends[] = {ng_reshape(least, NG_SHAPE(1)), ng_reshape(most, NG_SHAPE(1))};
+    ng_tensor *both = ng_failed() ? NULL : ng_concat(ends, 2, 0);
+    return both && ng_read(both, extremes);
 }
 
 NG_FUNCTION(extremes) {

@@ -58,6 +58,28 @@ INLINE int64_t float_position(const float *x, int64_t length, float wanted) {
     return (int64_t)NG_MIN(-vec_largest(-first), (float)(length - 1));
 }
 
+/* Takes `streams` rows of `count`, `step` apart, into the totals. `rows` keeps where each extreme
+ * is: the first of them is `row`, and they are `together` apart. */
+INLINE void float_into_totals(int function, float *totals, int32_t *rows, const float *x,
+                              int64_t step, int streams, int64_t count, int64_t row,
+                              int64_t together) {
+    for (int64_t j = 0, left = count; left > 0; j += LANES, left -= LANES) {
+        vec total = vec_load(totals + j);
+        ivec best;
+        memcpy(&best, rows + j, sizeof best);
+        UNROLL for (int i = 0; i < streams; i++) {
+            vec next = vec_load_some(x + i * step + j, left);
+            ivec stays = (IS_LARGEST(function) ? next <= total : next >= total) | (total != total);
+            stays |= vec_lanes() >= (int32_t)left;
+            best = (stays & best) | (~stays & (int32_t)(row + i * together));
+            total = vec_combined(function, total, next);
+        }
+        vec_store_some(totals + j, total, left);
+        if (NG_REDUCE_IS_ARG(function)) memcpy(rows + j, &best, sizeof best);
+    }
+}
+#define float_into_extremes float_into_totals
+
 // NOLINTBEGIN(bugprone-macro-parentheses,misc-redundant-expression): types are arguments
 #define INTEGER_ROWS(name, type)                                                                   \
     INLINE int64_t name##_row(int function, const type *x, int64_t length) {                       \
@@ -78,23 +100,31 @@ INTEGER_ROWS(u8, uint8_t)
 INTEGER_ROWS(i32, int32_t)
 INTEGER_ROWS(i64, int64_t)
 
-/* Reduces down the columns, in numbers of type `held`. */
-#define DOWN_COLUMNS(name, type, held, result, ring)                                               \
-    INLINE void name##_absorb(int function, held *restrict totals, int32_t *restrict rows,         \
-                              const type *restrict x, int64_t step, int streams, int64_t count,    \
-                              int64_t row, int64_t together) {                                     \
+#define INTEGER_ABSORB(name, type, held)                                                           \
+    INLINE void name(int function, held *restrict totals, int32_t *restrict rows,                  \
+                     const type *restrict x, int64_t step, int streams, int64_t count,             \
+                     int64_t row, int64_t together) {                                              \
         for (int64_t j = 0; j < count; j++) {                                                      \
             held total = totals[j];                                                                \
             int32_t best = rows[j];                                                                \
             UNROLL for (int i = 0; i < streams; i++) {                                             \
                 held next = x[i * step + j];                                                       \
                 best = BEATS(function, next, total) ? (int32_t)(row + i * together) : best;        \
-                total = COMBINED(function, held, ring, total, next);                               \
+                total = COMBINED(function, held, uint64_t, total, next);                           \
             }                                                                                      \
             totals[j] = total;                                                                     \
             if (NG_REDUCE_IS_ARG(function)) rows[j] = best;                                        \
         }                                                                                          \
-    }                                                                                              \
+    }
+#define INTEGER_ABSORBS(name, type)                                                                \
+    INTEGER_ABSORB(name##_into_totals, type, int64_t)                                              \
+    INTEGER_ABSORB(name##_into_extremes, type, type)
+INTEGER_ABSORBS(u8, uint8_t)
+INTEGER_ABSORBS(i32, int32_t)
+INTEGER_ABSORBS(i64, int64_t)
+
+/* Reduces down the columns, in numbers of type `held`. */
+#define DOWN_COLUMNS(name, absorb, type, held, result, ring)                                       \
     INLINE void name(int function, const tile *t) {                                                \
         _Alignas(CACHE_LINE) held totals[COLUMNS];                                                 \
         _Alignas(CACHE_LINE) int32_t rows[COLUMNS];                                                \
@@ -108,11 +138,10 @@ INTEGER_ROWS(i64, int64_t)
         int64_t row = together, step = together * t->stride;                                       \
         for (x += step; row + STREAMS * together <= t->rows;                                       \
              row += STREAMS * together, x += STREAMS * step)                                       \
-            name##_absorb(function, totals, rows, x, step, STREAMS, together * columns, row,       \
-                          together);                                                               \
+            absorb(function, totals, rows, x, step, STREAMS, together * columns, row, together);   \
         for (; row < t->rows; row += together, x += step)                                          \
-            name##_absorb(function, totals, rows, x, step, 1,                                      \
-                          NG_MIN(together, t->rows - row) * columns, row, together);               \
+            absorb(function, totals, rows, x, step, 1, NG_MIN(together, t->rows - row) * columns,  \
+                   row, together);                                                                 \
         for (int32_t k = 1; k < together; k++) {                                                   \
             for (int64_t j = 0; j < columns; j++) {                                                \
                 held total = totals[j], next = totals[k * columns + j];                            \
@@ -129,8 +158,8 @@ INTEGER_ROWS(i64, int64_t)
     }
 
 #define TILES(name, type, result, ring)                                                            \
-    DOWN_COLUMNS(name##_totals, type, result, result, ring)                                        \
-    DOWN_COLUMNS(name##_extremes, type, type, result, ring)                                        \
+    DOWN_COLUMNS(name##_totals, name##_into_totals, type, result, result, ring)                    \
+    DOWN_COLUMNS(name##_extremes, name##_into_extremes, type, type, result, ring)                  \
     INLINE result name##_extreme(int function, const type *x, int64_t length, int64_t *position) { \
         result best = name##_row(function, x, NG_MIN(length, BLOCK));                              \
         int64_t block = 0;                                                                         \

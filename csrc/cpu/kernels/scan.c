@@ -4,6 +4,7 @@
 #include "kernels.h"
 
 #define COLUMNS 512
+#define GROUP 8 /* elements of a row that do not wait for the total before them */
 
 // NOLINTBEGIN(bugprone-macro-parentheses,misc-redundant-expression): types are arguments
 #define SCANS(name, type, result, ring)                                                            \
@@ -12,9 +13,14 @@
         int64_t n = p->n, inner = p->inner;                                                        \
         ring totals[COLUMNS], total = function == NG_REDUCE_PROD;                                  \
         if (inner == 1) {                                                                          \
-            UNROLL for (int64_t i = 0; i < n; i++) {                                               \
-                total = COMBINED(function, ring, ring, total, (ring)x[i]);                         \
-                out[i] = (result)total;                                                            \
+            for (int64_t i = 0; i < n; i += GROUP) {                                               \
+                ring part = function == NG_REDUCE_PROD;                                            \
+                UNROLL for (int j = 0; j < GROUP; j++) {                                           \
+                    if (i + j == n) break;                                                         \
+                    part = COMBINED(function, ring, ring, part, (ring)x[i + j]);                   \
+                    out[i + j] = (result)COMBINED(function, ring, ring, total, part);              \
+                }                                                                                  \
+                total = COMBINED(function, ring, ring, total, part);                               \
             }                                                                                      \
             return;                                                                                \
         }                                                                                          \
