@@ -6,16 +6,21 @@
 // So that a crowded row is not one long loop, passes with `level` from 1 to `levels` come first.
 // Each cuts the sorted values into blocks of 2^(NG_SCATTER_BITS level), and keeps in `partials` the
 // total of those that go where the block's first does. The pass that writes has a level of 0.
+//
+// With CLAIMED, NG_REDUCE_LAST needs no sort. Level 1 clears the claims on the rows that are named,
+// level 2 raises each to the last j that names it, and that one then writes.
 #include "indices.glsl"
 
 layout(constant_id = 2) const uint FUNCTION = NG_REDUCE_LAST;
 layout(constant_id = 3) const uint TYPE = NG_F32;
 layout(constant_id = 4) const bool SORTED = false;
+layout(constant_id = 5) const bool CLAIMED = false;
 
 ELEMENTS_OUT(0, table, TYPE)
 ELEMENTS_IN(2, values, TYPE)
 layout(binding = 3) readonly buffer Records { uvec2 records[]; }; // (j, row)
 layout(binding = 4) buffer Partials { uvec2 partials[]; };
+layout(binding = 5) buffer Claims { uint claims[]; };
 
 uvec3 c;
 uint first_record;
@@ -55,17 +60,23 @@ uvec2 total_row(uint row, uvec2 total) {
 }
 
 void main() {
-    c = coordinates(invocation_index(), blocks(level));
+    c = coordinates(invocation_index(), CLAIMED ? m : blocks(level));
     if (c.x >= outer) return;
-    bool by_column = index_walk.z != 0u;
-    first_record = ((index_walk.x != 0u ? c.x : 0u) * (by_column ? inner : 1u) + (by_column ? c.z : 0u)) * m;
+    // Which of the index's different lines along m this is.
+    uint line = index_walk.x != 0u ? c.x : 0u;
+    if (index_walk.z != 0u) line = line * inner + c.z;
+    first_record = line * m;
     if (SORTED && FUNCTION != NG_REDUCE_LAST && level > 0u) {
         total_block();
         return;
     }
     uint row = SORTED ? row_of(c.y) : row_at(c), at = walk_to(table_walk, c.x, row, c.z);
     if (row == NOWHERE) return;
-    if (FUNCTION == NG_REDUCE_LAST) {
+    if (CLAIMED) {
+        if (level == 1u) claims[line * n + row] = 0u;
+        else if (level == 2u) atomicMax(claims[line * n + row], c.y);
+        else if (claims[line * n + row] == c.y) table_set(at, value_of(c.y));
+    } else if (FUNCTION == NG_REDUCE_LAST) {
         if (!SORTED) table_set(at, value_of(c.y));
         else if (row_of(c.y + 1u) != row) table_set(at, entry(0u, c.y));
     } else if (!SORTED) {

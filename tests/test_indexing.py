@@ -118,11 +118,11 @@ def test_along_an_axis(device, draw):
     assert_matches(t, array)
 
 
-@pytest.mark.parametrize(("rows", "width", "bins"), [(30001, 1, 3), (1500, 20, 300)])
+@pytest.mark.parametrize(("rows", "width", "bins"), [(30001, 1, 3), (1500, 20, 300), (70, 2, 500)])
 def test_crowded_rows(device, rows, width, bins):
     random = np.random.default_rng(0)
     array = random.integers(-9, 9, (rows, width)).astype(np.float32)
-    ids = np.minimum(random.geometric(3 / (bins + 1), rows) - 1, bins - 1)
+    ids = np.minimum(random.geometric(3 / (min(bins, rows) + 1), rows) - 1, bins - 1)
     t, sums, last = (
         ng.asarray(array, device=device),
         np.zeros((bins, width)),

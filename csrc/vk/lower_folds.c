@@ -17,6 +17,13 @@ static bool fold(ng_vk_lowering *lowering, ng_vk_dispatch dispatch, const ng_vk_
     uint32_t threads = ng_vk_threads(lowering->caps, 256);
     /* Neighbouring invocations should read at least a cache line between them. */
     uint32_t widest = threads / ng_vk_power_of_two(chunks, 1, 16);
+    /* Joining the invocations' results is dear, unless it is adding: so where rows alone fill the
+     * device, fewer share each. */
+    bool cheap = p->function == NG_REDUCE_SUM && r->x.dtype == NG_F32;
+    if (along && !cheap) {
+        int64_t wanted = 4096 * (int64_t)lowering->caps->compute_units / (p->outer * parts);
+        widest = ng_vk_power_of_two(wanted, 32, widest);
+    }
     uint32_t span = ng_vk_power_of_two(ng_ceil_div(part_steps, BATCH), 1, widest);
     bool aligned = along ? p->n % 4 == 0 || p->outer == 1 : p->inner % 4 == 0;
     const uint32_t constants[] = {threads, aligned,     span,

@@ -1,4 +1,6 @@
 /* Sort, search, gather and scatter. */
+#include <string.h>
+
 #include "lower_chunks.h"
 
 static void push_walk(uint32_t *push, const ng_walk *walk) {
@@ -91,46 +93,61 @@ bool ng_vk_lower_gather(ng_vk_lowering *lowering) {
                           ng_ceil_div(p.outer * p.m * p.inner, NG_MAX(4 / bytes, 1)));
 }
 
-/* Sorts each different line of the index along m, and returns the records. */
-static bool sort_index(ng_vk_lowering *lowering, ng_operand *records) {
-    const ng_index_params *p = &lowering->node->index;
-    int64_t inner = p->index.strides[2] ? p->inner : 1;
-    int64_t rows = (p->index.strides[0] ? p->outer : 1) * inner;
-    *records = ng_vk_scratch(lowering, NG_I64, rows * p->m);
-    return sort(lowering, &(sorting){{rows, p->m, p->m, false},
-                                     lowering->node->operands[NG_INDEX_INDEX],
-                                     *records,
-                                     p->index,
-                                     inner,
-                                     p->n});
+/* p without the axes along which the index stays the same. */
+static ng_index_params index_lines(ng_index_params p) {
+    if (!p.index.strides[0]) p.outer = 1;
+    if (!p.index.strides[2]) p.inner = 1;
+    return p;
 }
 
 static int64_t blocks_at(const ng_index_params *p, int level) {
     return p->outer * ng_ceil_div(p->m, (int64_t)1 << NG_SCATTER_BITS * level) * p->inner;
 }
 
-bool ng_vk_lower_scatter(ng_vk_lowering *lowering) {
-    const ng_index_params *p = &lowering->node->index;
-    ng_vk_dispatch dispatch = indexing("scatter", p, lowering->node->operands);
-    ng_dtype dtype = dispatch.bindings[0].dtype;
-    dispatch.constants[2] = p->function;
-    dispatch.constants[3] = dtype;
-    dispatch.constants[4] = !p->distinct;
-    if (p->distinct) return ng_vk_by_items(lowering, &dispatch, blocks_at(p, 0));
+static bool scatter_by_claims(ng_vk_lowering *lowering, ng_vk_dispatch *dispatch) {
+    const ng_index_params *p = &lowering->node->index, lines = index_lines(*p);
+    dispatch->constants[5] = true;
+    dispatch->bindings[5] = ng_vk_scratch(lowering, NG_I32, lines.outer * p->n * lines.inner);
+    ng_vk_dispatch claim = indexing("scatter", &lines, lowering->node->operands);
+    memcpy(claim.constants, dispatch->constants, sizeof claim.constants);
+    claim.bindings[5] = dispatch->bindings[5];
+    for (claim.push[PUSH_LEVEL] = 1; claim.push[PUSH_LEVEL] <= 2; claim.push[PUSH_LEVEL]++)
+        if (!ng_vk_by_items(lowering, &claim, blocks_at(&lines, 0))) return false;
+    return ng_vk_by_items(lowering, dispatch, blocks_at(p, 0));
+}
 
-    ng_operand records;
-    if (!sort_index(lowering, &records)) return false;
-    dispatch.bindings[3] = ng_vk_reading(records);
+static bool scatter_by_sorting(ng_vk_lowering *lowering, ng_vk_dispatch *dispatch) {
+    const ng_index_params *p = &lowering->node->index, lines = index_lines(*p);
+    sorting rows = {.params = {lines.outer * lines.inner, p->m, p->m, false},
+                    .x = lowering->node->operands[NG_INDEX_INDEX],
+                    .out = ng_vk_scratch(lowering, NG_I64, blocks_at(&lines, 0)),
+                    .walk = p->index,
+                    .inner = lines.inner,
+                    .table_rows = p->n};
+    if (!sort(lowering, &rows)) return false;
+    dispatch->constants[4] = true;
+    dispatch->bindings[3] = ng_vk_reading(rows.out);
     int levels = 0;
     int64_t partials = 0;
     while (p->function != NG_REDUCE_LAST && p->m >> NG_SCATTER_BITS * (levels + 1) > 4)
         partials += blocks_at(p, ++levels);
-    if (levels) dispatch.bindings[4] = ng_vk_scratch(lowering, NG_I64, partials);
-    dispatch.push[PUSH_LEVELS] = levels;
+    if (levels) dispatch->bindings[4] = ng_vk_scratch(lowering, NG_I64, partials);
+    dispatch->push[PUSH_LEVELS] = levels;
     for (int pass = 1; pass <= levels + 1; pass++) {
         int level = pass % (levels + 1);
-        dispatch.push[PUSH_LEVEL] = level;
-        if (!ng_vk_by_items(lowering, &dispatch, blocks_at(p, level))) return false;
+        dispatch->push[PUSH_LEVEL] = level;
+        if (!ng_vk_by_items(lowering, dispatch, blocks_at(p, level))) return false;
     }
     return true;
+}
+
+bool ng_vk_lower_scatter(ng_vk_lowering *lowering) {
+    const ng_index_params *p = &lowering->node->index;
+    ng_vk_dispatch dispatch = indexing("scatter", p, lowering->node->operands);
+    dispatch.constants[2] = p->function;
+    dispatch.constants[3] = dispatch.bindings[0].dtype;
+    if (p->distinct) return ng_vk_by_items(lowering, &dispatch, blocks_at(p, 0));
+    /* A claim for each row should take no more memory than a sort would. */
+    bool claims = p->function == NG_REDUCE_LAST && p->n <= 6 * p->m;
+    return (claims ? scatter_by_claims : scatter_by_sorting)(lowering, &dispatch);
 }
