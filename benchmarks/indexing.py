@@ -29,7 +29,7 @@ def _noise(count: int) -> Array:
 
 
 def noise(settings: Settings, *shape: int) -> Array:
-    """64 MB on the CPU and 512 MB on a GPU are more than their caches hold."""
+    """A size of -1 fills 64 MB on the CPU, and 512 MB on a GPU."""
     values = _noise(1 << (27 if settings.gpu else 24))
     known = abs(int(np.prod(shape)))
     return values[: len(values) // known * known if -1 in shape else known].reshape(shape)

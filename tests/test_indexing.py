@@ -216,6 +216,17 @@ def test_gradients(device, name):
     assert_same_gradients(*GRADIENTS[name], list(arrays), device)
 
 
+def test_gradients_of_assignments_to_parts():
+    def function(x, v):
+        y = x * 1
+        y[1:, 0] = v[0]
+        y[:2, [2]] = v[1, :2, None]
+        return y * y
+
+    arrays = np.random.default_rng(0).normal(size=(2, 4, 3)).astype(np.float32)
+    assert_same_gradients(*both(function), list(arrays), "cpu")
+
+
 def test_values_and_indices_may_be_the_target():
     t = ng.asarray([3, 2, 1, 0], device="cpu")
     t[t] = t[::-1]

@@ -119,6 +119,7 @@ def test_diff(device, draw):
         ((2, 12000, 3), "int64"),
         ((1, 600, 2052), "float32"),
         ((3, 33000, 1), "uint8"),
+        ((3000, 5, 1), "int32"),
     ],
 )
 def test_long_axes_in_parts(device, shape, dtype):
@@ -150,6 +151,8 @@ def test_accuracy_and_types(device):
 
 def test_halves_are_summed_in_float32():
     halves = ng.ones((70000, 2), dtype=ng.float16, device="cpu")
+    wide = np.random.default_rng(0).normal(size=(130, 2051)).astype(np.float16)
+    assert_matches(ng.argmax(ng.asarray(wide, device="cpu"), axis=0), wide.argmax(0))
     assert_matches(ng.sum(halves, axis=0, dtype=ng.float32), np.float32([70000, 70000]), rtol=0)
     assert_matches(ng.mean(halves), np.float16(1))
     assert ng.sum(halves.astype(ng.bfloat16)).dtype == ng.bfloat16
@@ -188,7 +191,7 @@ def test_gradients(device, draw, name):
 
 def test_ties_share_the_gradient_across_separate_axes():
     x = ng.asarray([[[1.0, 1.0]] * 2, [[1.0, 0.0]] * 2], device="cpu", requires_grad=True)
-    ng.sum(ng.max(x, axis=(0, 2))).backward()
+    ng.sum(ng.max(x, axis=np.array([0, 2]))).backward()
     assert_matches(x.grad, x.numpy() / 3)
 
 

@@ -35,8 +35,8 @@ def test_sort_and_top_k(device, draw):
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 @pytest.mark.parametrize("shape", [(70, 129), (3, 1025), (2, 5001), (1, 131075)])
 def test_long_rows(device, shape, dtype):
-    if device != "cpu" and shape[1] > 10000:
-        pytest.skip("only the CPU treats so long a row differently")
+    if device != "cpu":  # which alone treats a very long row differently
+        shape = shape[0], min(shape[1], 9001)
     random = np.random.default_rng(0)
     if dtype == "int64":
         array = random.choice(np.append(random.integers(-(2**63), 2**63, 300), 2**63 - 1), shape)
@@ -58,6 +58,11 @@ def test_searchsorted_and_isin(device, draw):
     expected = np.searchsorted(np.sort(members), array, side)
     assert_matches(ng.searchsorted(m, t, side=side, sorter=ng.argsort(m)), expected)
     assert_matches(ng.isin(t, m, invert=invert), np.isin(array, members, invert=invert))
+
+
+def test_isin_of_complex_numbers():
+    x = ng.asarray([[1j, 2], [2 + 1j, np.nan]], device="cpu")
+    assert_matches(ng.isin(x, [2, 1j, np.nan, 3]), [[True, True], [False, False]])
 
 
 @examples(vulkan=3)

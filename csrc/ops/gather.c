@@ -84,7 +84,7 @@ static void gather_backward(ng_backward *pass, const ng_origin *origin, ng_tenso
 }
 
 ng_tensor *ng_gather(ng_tensor *t, ng_index index) {
-    ng_shape shape;
+    ng_shape shape = NG_SCALAR;
     if (!picked_shape(t, index, &shape)) return NULL;
     ng_tensor *out = ng_empty(t->device, t->dtype, shape);
     t = ng_broadcast(t, with_size(shape, index.axis, ng_dim(t, index.axis)));
@@ -124,7 +124,7 @@ static ng_dtype working_type(ng_dtype dtype, int function) {
 }
 
 ng_tensor *ng_scatter_into(ng_tensor *t, ng_index index, ng_tensor *values, int function) {
-    ng_shape shape;
+    ng_shape shape = NG_SCALAR;
     /* Assigning t to itself only checks that it may be changed. */
     if (!picked_shape(t, index, &shape) || !ng_assign(t, NG_TENSOR(t))) return NULL;
     if (!ng_same_shape(with_size(shape, index.axis, ng_dim(t, index.axis)), t->shape))
@@ -189,7 +189,7 @@ static void scatter_backward(ng_backward *pass, const ng_origin *origin, ng_tens
 }
 
 ng_tensor *ng_scatter(ng_tensor *t, ng_index index, ng_tensor *values, int function) {
-    ng_shape shape;
+    ng_shape shape = NG_SCALAR;
     if (!picked_shape(t, index, &shape)) return NULL;
     values = ng_broadcast(ng_cast(values, t->dtype), shape);
     ng_tensor *out = ng_empty(t->device, t->dtype, t->shape);

@@ -27,7 +27,8 @@ static bool parse_axis(PyObject *object, const ng_tensor *t, int *axis) {
 
 /* None, an axis or a sequence of them, as bits. */
 static bool parse_axes(PyObject *object, const ng_tensor *t, unsigned *axes) {
-    bool several = !PyLong_Check(object) && PySequence_Check(object) && !PyIndex_Check(object);
+    bool several = PyArray_Check(object) ? PyArray_NDIM((PyArrayObject *)object) > 0
+                                         : PySequence_Check(object) && !PyIndex_Check(object);
     Py_ssize_t count = object == Py_None ? 0 : several ? PySequence_Size(object) : 1;
     *axes = object == Py_None ? (1u << t->shape.ndim) - 1 : 0;
     for (Py_ssize_t i = 0; i < count; i++) {

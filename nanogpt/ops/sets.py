@@ -77,6 +77,10 @@ def isin(x1: ArrayLike | Tensor, x2: ArrayLike | Tensor, /, *, invert: bool = Fa
     x, members = (t.detach() for t in alike(x1, x2))
     if not members.size:
         return _core.full(x.device, "bool", x.shape, invert)
+    if x._dtype_name == "complex64":  # with the members first, its group starts with one of them
+        groups = _Groups(_core.concat((members.reshape(-1), x.reshape(-1)), 0))
+        first = _core.take(groups.indices, groups.inverse[members.size :].reshape(x.shape), 0)
+        return first >= members.size if invert else first < members.size
     members = sort(members.reshape(-1))
     nearest = _core.take(members, _core.search(members[:-1], x, False), 0)
     return nearest != x if invert else nearest == x

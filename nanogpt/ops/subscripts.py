@@ -18,10 +18,11 @@ from .indexing import flattened, values_for
 from .positions import checked, integers, is_checked_late, resized, true_positions
 
 Array = Tensor | NDArray[Any]
+_ARRAYS = Tensor, np.ndarray
 
 
 def get_item(t: Tensor, key: Any) -> Tensor:
-    if isinstance(key, Tensor | np.ndarray) and t.ndim and not _is_mask(key):
+    if isinstance(key, _ARRAYS) and t.ndim and not _is_mask(key):
         return _core.take(t, checked(key, t.shape[0], t.device), 0)
     chosen = _Selection(t, key)
     if not chosen.arrays:
@@ -66,13 +67,13 @@ class _Selection:
         self.arrays: list[Array] = []
         self.axes: list[int] = []
         basic: list[Any] = []
-        picking = []  # integers count as arrays in deciding where the result's axes go
+        picking: list[int] = []  # integers count as arrays in placing the result's axes
         at = self.axis = 0
         for number, entry in enumerate(entries):
             if isinstance(entry, int | Tensor | np.ndarray):
                 self.axis = self.axis if picking else at
                 picking.append(number)
-            if isinstance(entry, Tensor | np.ndarray):
+            if isinstance(entry, _ARRAYS):
                 used = _axes_used(entry)
                 basic += [slice(None)] * used or [None]
                 self.arrays.append(entry if used else entry.reshape(1))
@@ -161,7 +162,7 @@ def _is_mask(array: Array) -> bool:
 
 
 def _axes_used(entry: Any) -> int:
-    if isinstance(entry, Tensor | np.ndarray) and _is_mask(entry):
+    if isinstance(entry, _ARRAYS) and _is_mask(entry):
         return entry.ndim
     return entry is not None and entry is not ...
 

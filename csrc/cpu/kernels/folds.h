@@ -19,7 +19,7 @@
 /* Runs `call` with `name` a constant that equals `value`, if that is `code`. */
 #define SPECIALISE(name, value, code, call)                                                        \
     if ((value) == (code)) {                                                                       \
-        const int name = code;                                                                     \
+        const int(name) = code;                                                                    \
         call;                                                                                      \
     }
 
