@@ -20,13 +20,14 @@
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 #define OUT_OF_DEVICE_MEMORY (-2)
 #define DISCRETE_GPU 2
+#define LARGE (256 << 10) /* the CPU back end keeps a few such blocks for reuse */
 
 /* For the tests to read. */
-atomic_long host_blocks, host_bytes, device_objects, failures;
+atomic_long small_blocks, large_blocks, large_bytes, device_objects, failures;
 /* For them to set. */
 long armed;         /* whether the next allocation that has never failed is to fail */
 long lasting;       /* whether all the rest of an attempt's then fail too */
-long most_alike;    /* how many allocations of one kind are to fail */
+long most_alike;    /* how many calls of a Vulkan command from one place are to fail */
 long step;          /* which call of a job is being attempted */
 long no_loader;     /* whether opening a library fails */
 long pose_as_gpu;   /* whether a software device claims to be a discrete GPU */
@@ -54,7 +55,8 @@ static bool fails(const void *place, uint64_t size) {
     while (kinds[i].key && kinds[i].key != key) i = (i + 1) % COUNT(kinds);
     if (kinds[i].attempt != attempt) kinds[i].seen = 0;
     kinds[i].key = key, kinds[i].attempt = attempt;
-    bool fail = armed && ++kinds[i].seen > kinds[i].failed && kinds[i].failed < most_alike;
+    bool fail =
+        armed && ++kinds[i].seen > kinds[i].failed && (size || kinds[i].failed < most_alike);
     if (fail) {
         kinds[i].failed++;
         failures++;
@@ -68,8 +70,13 @@ static bool fails(const void *place, uint64_t size) {
 #define FAILS(size) fails(__builtin_return_address(0), size)
 
 static void *counted(void *memory, int sign) {
-    host_blocks += memory ? sign : 0;
-    host_bytes += sign * (long)malloc_usable_size(memory);
+    long size = (long)malloc_usable_size(memory);
+    if (size >= LARGE) {
+        large_blocks += sign;
+        large_bytes += sign * size;
+    } else if (memory) {
+        small_blocks += sign;
+    }
     return memory;
 }
 
@@ -201,8 +208,8 @@ __attribute__((destructor)) static void check_that_devices_closed(void) {
     if (device_objects) fprintf(stderr, "%ld Vulkan objects are left\n", (long)device_objects);
 }
 
-/* What the whole process has from malloc: Python's larger objects, NumPy's and the driver's. */
+/* All else that the process has from malloc, with Python's, NumPy's and the driver's. */
 long process_bytes(void) {
     struct mallinfo2 use = mallinfo2();
-    return (long)(use.uordblks + use.hblkhd);
+    return (long)(use.uordblks + use.hblkhd) - large_bytes;
 }

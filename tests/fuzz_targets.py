@@ -25,6 +25,7 @@ UNEDITED = (
     "tokeniser.json",
     "training_log.json",
 )  # one is a target, the other never read
+TZA_START = 40  # bytes of a header and a note
 ODD_VALUES = [
     *(None, True, False, 0, -1, 0.5, 1e-46, 1e39, 1e400, float("nan"), 10**400),
     *(2**20, 2**24 - 1, 2**31, 2**32, 2**63, 2**64),
@@ -209,22 +210,26 @@ def tza(data):
     with contextlib.suppress(ng.Error):
         ng.UNet(data, device="cpu")
     with contextlib.suppress(ng.Error):
-        unet = ng.UNet(data[:12] + tza_weights() + data[12:], device="cpu")
+        unet = ng.UNet(data[:TZA_START] + tza_weights() + data[TZA_START:], device="cpu")
         image = np.full((3, 5, 3), -0.5, np.float32)
-        assert unet.denoise(*[image] * unet._network.image_count).shape == image.shape
+        # A note in the file may say that the network is for other images, or another range.
+        with contextlib.suppress(ValueError):
+            assert unet.denoise(*[image] * unet._network.image_count).shape == image.shape
+            unet.save(Path(scratch().name, "again.tza"))
 
 
-def tza_seed(images, large):
+def tza_seed(images, large, note):
     tensors = random_network(images, large)
     file = tza_bytes(tensors)
     table = file[12 + sum(t.nbytes for t in tensors.values()) :]
-    return file[:4] + struct.pack("<Q", 12 + len(tza_weights())) + table
+    header = file[:4] + struct.pack("<Q", TZA_START + len(tza_weights())) + note
+    return header.ljust(TZA_START, b"\0") + table
 
 
 def seeds(target):
     """Inputs that get far into a target."""
     if target is tza:
-        return [tza_seed(1, False), tza_seed(3, True)]
+        return [tza_seed(1, False, b"nanogpt:hdr"), tza_seed(3, True, b"")]
     if target is config:
         return [bytes([i]) for i in range(len(model_forms()))]
     return [bytes([kind, 12]) + TEXT.encode() for kind in (0, 1)]

@@ -4,8 +4,8 @@ A job makes each of its calls through `do`, which repeats a call until no alloca
 a failed call must raise OutOfMemoryError and spoil nothing: the job must end with the results of an
 undisturbed run, and with as many blocks of memory and Vulkan objects.
 
-A software driver is slow, so on Vulkan only the first of the allocations that a call makes from one
-place and of one size fails, unless NANOGPT_TEST_LONG=1.
+A software driver compiles slowly, so Vulkan gets fewer jobs, and of the commands that a call makes
+from one place only the first two fail, unless NANOGPT_TEST_LONG=1.
 """
 
 import gc
@@ -25,6 +25,7 @@ from unet_formulas import random_network, tza_bytes
 import nanogpt as ng
 
 LONG = os.environ.get("NANOGPT_TEST_LONG") == "1"
+KEPT_BLOCKS = 8  # by csrc/cpu/memory.c
 CONFIG = ng.GPTConfig(vocab_size=53, block_size=8, n_layer=1, n_head=2, n_embd=16)
 IDS = np.arange(16).reshape(2, 8)
 
@@ -47,8 +48,12 @@ def training(do, device):
 
 def training_in_parts(do, device):
     model = do(ng.GPT, CONFIG, device=device)
-    trainer = do(ng.Trainer, model, optimizer="muon", accumulation=2, gradient_checkpointing=True)
-    return trained(do, trainer, 1)
+    return trained(do, do(ng.Trainer, model, accumulation=2), 1)
+
+
+def training_with_muon(do, device):
+    model = do(ng.GPT, CONFIG, device=device)
+    return trained(do, do(ng.Trainer, model, optimizer="muon", gradient_checkpointing=True), 1)
 
 
 def generation(do, device):
@@ -108,7 +113,45 @@ def tensors(do, device):
     )
 
 
-JOBS = [training, training_in_parts, generation, searching, loading, denoising, tokenising, tensors]
+DIFFERENTIABLE = [
+    lambda x: ng.where(x > 0.5, ng.sin(x) ** 2, -x),
+    lambda x: ng.var(x, axis=0) + ng.logsumexp(x) + ng.prod(x, axis=0),
+    lambda x: ng.cumulative_sum(x, axis=1),
+    lambda x: ng.sort(x, axis=0),
+    lambda x: x[[1, 1, 3], ::-2],
+    lambda x: x[x > 0.5],
+    lambda x: ng.segment_sum(x, [0, 1, 1, 0, 2, 2], 3),
+    lambda x: ng.concat([x, x.T]),
+    lambda x: ng.einsum("ij,kj->ik", x, x),
+    lambda x: ng.nn.softmax(x),
+    lambda x: ng.nn.conv2d(x.reshape(1, 1, 6, 6), x.reshape(4, 1, 3, 3), stride=2, padding=1),
+    lambda x: ng.nn.max_pool2d(x.reshape(1, 1, 6, 6), 2) + ng.nn.avg_pool2d(x[None, None], 2),
+]
+OTHERS = [
+    lambda x: ng.unique_values((x * 4).astype("int64")),
+    lambda x: ng.argmax(x, axis=0) + ng.searchsorted(ng.sort(x[0]), x[1]),
+    lambda x: ng.fft.fft(x.astype("complex64")),
+    lambda x: ng.linalg.qr(x[:3, :2]).R,
+    lambda x: ng.image.resize(x[..., None], (4, 9)),
+    lambda x: ng.random.default_rng(0).normal(size=5, device=x.device),
+]
+
+
+def tensor_library(do, device):
+    def gradient(function):
+        x = ng.asarray(values, device=device, requires_grad=True)
+        ng.sum(function(x) * 2).backward()
+        return x.grad.numpy()
+
+    def value(function):
+        return function(ng.asarray(values, device=device)).numpy()
+
+    values = np.random.default_rng(0).random((6, 6), np.float32)
+    return [do(gradient, f) for f in DIFFERENTIABLE] + [do(value, f) for f in OTHERS]
+
+
+JOBS = [training, training_in_parts, generation, loading, denoising, tensors]
+MORE_JOBS = [tokenising, training_with_muon, searching, tensor_library]
 
 
 def undisturbed(function, *arguments, **options):
@@ -135,11 +178,11 @@ def disturbed(system, job, device):
 def use(system, device):
     ng.synchronize(device)
     gc.collect()
-    return system.host_blocks, system.device_objects
+    return system.small_blocks, system.device_objects
 
 
 def sweep(system, device, *names):
-    system.most_alike = 10**9 if device == "cpu" or LONG else 1
+    system.most_alike = 10**9 if LONG else 2
     for job in map(globals().get, names):
         system.library.forget_failures()
         system.lasting = False
@@ -151,15 +194,17 @@ def sweep(system, device, *names):
                 break
         assert results == {pickle.dumps(job(undisturbed, device))}, job
         # Now that the caches are full, whatever else stays is a leak.
-        settled, first = use(system, device), system.failures
+        settled, large, first = use(system, device), system.large_blocks, system.failures
         system.library.forget_failures()
         system.lasting = True
         assert {pickle.dumps(disturbed(system, job, device))} == results, job
         assert use(system, device) == settled, job
+        assert system.large_blocks <= large + KEPT_BLOCKS, job
         assert system.failures > first + 5, job
         print(job.__name__, first - start, system.failures - first)
 
 
 @pytest.mark.one_tier
 def test_each_allocation_may_fail(on_faulty_system, device):
-    print(on_faulty_system(sweep, device, *(job.__name__ for job in JOBS)))
+    jobs = JOBS + MORE_JOBS if device == "cpu" or LONG else JOBS
+    print(on_faulty_system(sweep, device, *(job.__name__ for job in jobs)))

@@ -37,7 +37,7 @@ def work_by_default(system, broken):
 @pytest.mark.parametrize(
     ("broken", "reason"),
     [
-        ("loader", "the Vulkan loader (libvulkan) is not installed"),
+        ("loader", "the Vulkan loader (libvulkan.so.1) is not installed"),
         ("vkCreateInstance", "Vulkan did not start (VkResult -3)"),
         ("vkEnumeratePhysicalDevices", "no Vulkan driver found a GPU (VkResult -3)"),
         ("vkEnumerateDeviceExtensionProperties", "its driver did not list its extensions"),

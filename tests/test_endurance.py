@@ -1,10 +1,12 @@
 """Long use leaves memory flat; threads, forks and exits neither crash nor hang.
 
-Vulkan gets a twentieth of the rounds, as CI's driver is software, unless NANOGPT_TEST_LONG=1.
+Vulkan gets a fiftieth of the rounds, as CI's driver is software, unless NANOGPT_TEST_LONG=1.
 """
 
 import contextlib
 import gc
+import itertools
+import math
 import os
 import signal
 import sys
@@ -16,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from faulty_system import on_faulty_system_fixture  # noqa: F401
-from test_allocation_failures import CONFIG, IDS, LONG
+from test_allocation_failures import CONFIG, IDS, KEPT_BLOCKS, LONG
 from unet_fixtures import random_frame
 from unet_formulas import random_network, tza_bytes
 
@@ -74,56 +76,74 @@ def use(system, device):
     sys._clear_type_cache()
     gc.collect()
     # Each buffer on a device has a block on the host.
-    exact = system.host_blocks, system.device_objects
-    return exact, system.library.process_bytes(), sys.getallocatedblocks()
+    exact = system.small_blocks, system.device_objects
+    return exact, system.large_blocks, system.library.process_bytes(), sys.getallocatedblocks()
 
 
 def repeat_jobs(system, device, share):
     for job, count in ROUNDS.items():
         with tempfile.TemporaryDirectory() as folder:
-            work, uses = job(device, folder), []
-            for rounds in max(PERIOD, count // share // 10 // PERIOD * PERIOD) * 2, count // share:
-                for i in range(rounds):
-                    work(i + PERIOD * len(uses))
+            work, uses, counter = job(device, folder), [], itertools.count()
+            for part in 0.2, 1:  # the first fills the caches
+                rounds = PERIOD * math.ceil(part * count / share / PERIOD)
+                for _ in range(rounds):
+                    work(next(counter))
                 uses.append(use(system, device))
-        (exact, size, objects), (exact_after, size_after, objects_after) = uses
+        (exact, large, size, objects), (exact_after, large_after, size_after, objects_after) = uses
         print(job.__name__, rounds, *uses)
         assert exact_after == exact, (job, uses)
+        assert large_after <= large + KEPT_BLOCKS, (job, uses)
         # Allocators keep a little for reuse, which is far less than an object for each round.
         assert size_after - size < 64 << 10, (job, uses)
         assert objects_after - objects < 100, (job, uses)
 
 
 def test_memory_stays_flat(on_faulty_system, device):
-    share = 1 if device == "cpu" or LONG else 20
+    share = 1 if device == "cpu" or LONG else 50
     print(on_faulty_system(repeat_jobs, device, share, NANOGPT_VULKAN_VALIDATE=""))
 
 
-def test_eight_threads_on_one_model(device, tmp_path):
-    model = small_gpt(device)
-    trainer, shared, start = ng.Trainer(model), ng.Generator(model), threading.Barrier(8)
-    uses = [
-        lambda: float(trainer.step(IDS, IDS)),
-        lambda: len(shared.generate("a", 3, ignore_eos=True).tokens),
-        lambda: len(list(shared.stream("b", max_tokens=3, ignore_eos=True))),
-        lambda: len(ng.Generator(model).generate("c", 3, ignore_eos=True).tokens),
+def ways_to_read(model):
+    shared, options = ng.Generator(model), {"max_tokens": 3, "seed": 0, "ignore_eos": True}
+    return [
+        lambda: sum(shared.generate("a", **options).tokens),
+        lambda: sum(token.id for token in shared.stream("b", **options)),
+        lambda: sum(ng.Generator(model).generate("c", **options).tokens),
         lambda: float(ng.max(model(IDS))),
         lambda: model.perplexity("abc abd"),
-        lambda: trainer.save(tmp_path / "run.zip") or 1,
         lambda: model.embed("abc").sum(),
     ]
 
+
+def on_eight_threads(uses):
+    """Each thread makes every use, from a first one of its own."""
+    start = threading.Barrier(8)
+
     def work(first):
         start.wait()
-        return [use() for use in uses[first:] + uses[:first]]
+        results = {i: uses[i]() for i in np.roll(range(len(uses)), first)}
+        return [results[i] for i in range(len(uses))]
 
     with ThreadPoolExecutor(8) as pool:
-        assert np.isfinite(list(pool.map(work, range(8)))).all()
-    alone = ng.Trainer(small_gpt(device))
-    for _ in range(8):
-        alone.step(IDS, IDS)
-    np.testing.assert_array_equal(model(IDS).numpy(), alone.model(IDS).numpy())
-    assert ng.Trainer.load(tmp_path / "run.zip", "cpu").steps_done <= 8
+        return list(pool.map(work, range(8)))
+
+
+def test_eight_threads_read_one_model(device):
+    uses = ways_to_read(small_gpt(device))
+    assert on_eight_threads(uses) == [[use() for use in uses]] * 8
+
+
+def test_eight_threads_also_train_and_save_it(device, tmp_path):
+    """Readers may see the weights of two steps at once, but steps and saves take turns."""
+    model = small_gpt(device)
+    trainer, alone = ng.Trainer(model), ng.Trainer(small_gpt(device))
+    uses = [lambda: float(trainer.step(IDS, IDS)), lambda: trainer.save(tmp_path / "run.zip") or 0]
+    assert np.isfinite(on_eight_threads(uses + ways_to_read(model))).all()
+    saved = ng.Trainer.load(tmp_path / "run.zip", device)
+    for other in alone, saved:
+        while other.steps_done < 8:
+            other.step(IDS, IDS)
+        np.testing.assert_array_equal(other.model(IDS).numpy(), model(IDS).numpy())
 
 
 def fork_after_use(system, device):

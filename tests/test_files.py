@@ -1,6 +1,5 @@
 """Saving and reading zips, in each of their forms."""
 
-import errno
 import json
 import os
 import zipfile
@@ -229,17 +228,6 @@ def test_a_refused_save_leaves_the_old_file(path, spoil, message):
     with pytest.raises((ValueError, TypeError), match=message):
         write_model(path, model)
     assert path.read_bytes() == b"old"
-
-
-def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
-    def full(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    path.write_bytes(b"old")
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(OSError, match=r"No space .*model\.zip'"):
-        write_model(path, random_model())
-    assert (path.read_bytes(), list(path.parent.iterdir())) == (b"old", [path])
 
 
 @pytest.mark.skipif(os.name != "posix", reason="links, modes and pipes")

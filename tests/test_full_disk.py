@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from small_models import TEXT
+from unet_formulas import random_network, tza_bytes
 
 import nanogpt as ng
 from nanogpt.data import cache
@@ -41,6 +42,7 @@ SAVES = {
     "adapter": lambda version: model_of(version).save_lora("a", "adapter.zip"),
     "checkpoint": lambda version: ng.Trainer(model_of(version)).save("run.zip"),
     "fit": fit,
+    "tza": lambda seed: ng.UNet(tza_bytes(random_network(1, seed=seed)), "cpu").save("a.tza"),
     "export": lambda version: model_of(version).export("."),
     **{suffix: image_saver(f"a.{suffix}") for suffix in ("png", "jpg", "pfm", "hdr", "exr")},
 }

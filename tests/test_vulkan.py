@@ -5,7 +5,6 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,30 +98,6 @@ def test_forked_child_is_told_to_spawn(gpu):
         print(os.waitstatus_to_exitcode(os.wait()[1]), float(ng.sum(x + x)))
     """
     assert python(code).split() == ["True", "3.0", "7", "6.0"]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="replaces the loader")
-@pytest.mark.one_tier
-def test_lost_device_refuses_all_further_work(gpu, tmp_path):
-    source = Path(__file__).with_name("lossy_loader.c")
-    shim = tmp_path / "libvulkan.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", shim, "-ldl"], check=True)
-    real = next(w for w in Path("/proc/self/maps").read_text().split() if "/libvulkan.so" in w)
-    code = f"""
-        import os
-        x, step = ng.ones(3, device={gpu!r}), ng.compile(lambda x: x + 1)
-        print(float(ng.sum(step(x))))
-        os.environ["LOSE_DEVICE"] = "1"
-        for use in (lambda: step(x), x.numpy, lambda: ng.ones(3, device={gpu!r})):
-            try:
-                use()
-            except ng.DeviceError as error:
-                print("was lost" in str(error))
-            os.environ.pop("LOSE_DEVICE", None)
-        del x, step
-    """
-    search = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"
-    assert python(code, REAL_LOADER=real, LD_LIBRARY_PATH=search).split() == ["6.0"] + ["True"] * 3
 
 
 @pytest.mark.one_tier

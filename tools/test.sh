@@ -18,7 +18,7 @@ on_tier() {
 }
 
 "${pytest[@]}"
-on_tier cpu NANOGPT_CPU_TIER=portable
+[[ ${CI:-} ]] || on_tier cpu NANOGPT_CPU_TIER=portable # CI leaves it to sanitize.sh
 if [[ $devices == *avx512* ]]; then on_tier cpu NANOGPT_CPU_TIER=avx2; fi
 if [[ $devices == *matrix2* ]]; then on_tier vulkan NANOGPT_VULKAN_TIER=matrix; fi
 if [[ $devices == *bf16* ]]; then

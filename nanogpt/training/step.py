@@ -69,6 +69,7 @@ class Stepper:
             np.random.default_rng([options.seed, DROPOUT_STREAM]).integers(2**30)
         )
         self._sums: dict[Tensor, Tensor] = {}
+        self._unfinished = False  # whether the sums hold a part of a step
         if options.accumulation > 1 or ranks.size > 1:
             self._sums = {w: zeros_like(w) for w in optimizer.parameters.values()}
             self._finish = Recorded(
@@ -89,8 +90,6 @@ class Stepper:
             self.steps_done += 1
         except BaseException:  # only the device knows whether the update has happened
             self.steps_done = int(self._counter)
-            with no_grad():
-                self._clear_sums()
             raise
         return self._loss.copy()
 
@@ -99,6 +98,10 @@ class Stepper:
     ) -> None:
         parts = self._options.accumulation
         total = max(self._ranks.total(int(np.count_nonzero(targets != IGNORED))), 1)
+        if self._unfinished:  # not done on the failure itself, when it could well fail too
+            with no_grad():
+                self._clear_sums()
+        self._unfinished = True
         self._loss[...] = 0
         pieces = zip(np.array_split(ids, parts), np.array_split(targets, parts), strict=True)
         for part, (x, y) in enumerate(pieces, self._ranks.rank * parts):
@@ -110,6 +113,7 @@ class Stepper:
             if t.device != "cpu":
                 t[...] = values
         self._finish.run({"settings": settings}, step=self.steps_done + 1)
+        self._unfinished = False
 
     def _run_pass(
         self, ids: NDArray[np.int32], targets: NDArray[np.int32], part: int, **floats: ArrayLike
