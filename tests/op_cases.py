@@ -9,6 +9,7 @@ import numpy as np
 
 import nanogpt as ng
 from nanogpt import _core
+from nanogpt.nn.attending import rope_turns
 
 
 class Input(NamedTuple):
@@ -246,7 +247,7 @@ def cached_case(chunks, heads, kv_heads, size, window, capacity, cache=None):
         dtype = "float32" if qkv.device == "cpu" else cache or qkv.dtype
         keys = ng.zeros((2, kv_heads, capacity, size), dtype=dtype, device=qkv.device)
         values = keys.copy()
-        settings = heads, kv_heads, on(qkv, ng.nn.rope_turns(size, 1e4)), True, 1e-8
+        settings = heads, kv_heads, on(qkv, rope_turns(size, 1e4)), True, 1e-8
         out, at = ng.zeros((2, sum(chunks), heads * size), device=qkv.device), 0
         for n in chunks:
             state = on(qkv, [at, at]), keys, values, window

@@ -9,7 +9,7 @@ import pytest
 from small_models import ARCHS, TEXT, random_ids, randomize, small_model, weights_of
 
 import nanogpt as ng
-from nanogpt.training import optimizer
+from nanogpt import updater
 
 
 @pytest.mark.parametrize(("family", "clip_norm"), [("genai-v2", None), ("gpt2", 0.5)])
@@ -69,7 +69,7 @@ def test_dropout_differs_from_step_to_step(device):
 
 
 def test_the_loss_scale_backs_off_after_an_overflow(device, monkeypatch):
-    monkeypatch.setattr(optimizer, "FIRST_LOSS_SCALE", 2**22)
+    monkeypatch.setattr(updater, "FIRST_LOSS_SCALE", 2**22)
     model = small_model(device, precision="fp16", n_layer=1)
     if model._dtypes.training != "float16":
         pytest.skip("the device computes in float32")
