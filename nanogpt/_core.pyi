@@ -206,7 +206,7 @@ class GradMode:
     def __enter__(self) -> None: ...
     def __exit__(self, *exception: object) -> None: ...
 
-def gradients(root: Tensor, seed: Tensor, /) -> list[Tensor]:
+def gradients(root: Tensor, seed: Tensor, unshared: bool, /) -> list[Tensor]:
     """Each leaf that `root` depends on, followed by its gradient."""
 
 # csrc/python/program.c

@@ -23,15 +23,20 @@ class no_grad(_core.GradMode, ContextDecorator):
         return no_grad()  # for each call of a decorated function
 
 
-def gradients(root: Tensor, seed: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """Each leaf behind `root` with its gradient, which may share memory with others."""
-    found = _core.gradients(root, seed)
+def gradients(root: Tensor, seed: Tensor, unshared: bool = False) -> list[tuple[Tensor, Tensor]]:
+    """Each leaf behind `root` with its gradient, which unless `unshared` may share memory."""
+    found = _core.gradients(root, seed, unshared)
     return list(zip(found[::2], found[1::2], strict=True))
 
 
 def backward(root: Tensor, gradient: Tensor) -> None:
     scale = root._loss_scale
     with no_grad():
-        for leaf, scaled in gradients(root, gradient * scale):
+        for leaf, scaled in gradients(
+            root, gradient if scale == 1 else gradient * scale, scale == 1
+        ):
             so_far = leaf.grad
-            leaf.grad = _core.map("fma", scaled, 1 / scale, 0 if so_far is None else so_far)
+            if so_far is None and scale == 1:
+                leaf.grad = scaled
+            else:
+                leaf.grad = _core.map("fma", scaled, 1 / scale, 0 if so_far is None else so_far)

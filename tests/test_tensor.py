@@ -153,6 +153,11 @@ def test_leaves_get_gradients_of_their_own():
     a.grad[0] = 9
     assert b.grad.item() == 1
 
+    given, c = cpu([2.0]), cpu([[1.0]], requires_grad=True)
+    c.reshape((1,)).backward(given)
+    c.grad[0] = 9
+    assert given.item() == 2
+
 
 def test_a_deep_graph_is_freed_without_recursion():
     x = w = cpu(1.0, requires_grad=True)

@@ -246,16 +246,32 @@ static bool collect(void *context, ng_tensor *leaf, ng_tensor *gradient) {
            ng_retain(gradient);
 }
 
-static PyObject *collect_gradients(ng_tensor *root, ng_tensor *seed, tensor_list *found) {
-    NG_RETURN_AFTER(ng_backpropagate(root, seed, collect, found),
+/* Whether only the caller can reach t's memory, all of which is t's, one element each. */
+static bool is_unshared(const ng_tensor *t) {
+    const ng_storage *storage = t->storage;
+    bool alone = t->references == 1 && storage->references == (storage->recording ? 2 : 1) &&
+                 !storage->release_owner && storage->bytes == ng_size(t) * ng_dtype_size(t->dtype);
+    for (int i = 0; i < t->shape.ndim; i++) alone &= t->strides[i] || t->shape.dims[i] == 1;
+    return alone;
+}
+
+static bool collect_unshared(void *context, ng_tensor *leaf, ng_tensor *gradient) {
+    if (!is_unshared(gradient)) gradient = ng_copy(gradient, gradient->dtype);
+    return gradient && collect(context, leaf, gradient);
+}
+
+static PyObject *collect_gradients(ng_tensor *root, ng_tensor *seed, bool unshared,
+                                   tensor_list *found) {
+    NG_RETURN_AFTER(ng_backpropagate(root, seed, unshared ? collect_unshared : collect, found),
                     ng_py_wrap_all(found->items, found->count));
 }
 
 NG_FUNCTION(gradients) {
     ng_tensor *root, *seed;
-    NG_PARSE("O&O&", TENSOR(root), TENSOR(seed));
+    int unshared;
+    NG_PARSE("O&O&p", TENSOR(root), TENSOR(seed), &unshared);
     tensor_list found = {0};
-    PyObject *result = collect_gradients(root, seed, &found);
+    PyObject *result = collect_gradients(root, seed, unshared, &found);
     for (size_t i = 0; i < found.count; i++) ng_release(found.items[i]);
     free((void *)found.items);
     return result;
