@@ -150,7 +150,10 @@ static void run_task(const filtering *f, int64_t task, const room *memory) {
     const int *strides = source_strides(f->p);
 
     const box windows = TIERED(box_at)(&f->boxes, task / f->shares);
-    const staging layout = TIERED(lay_out_box)(f->boxes.sweeps, &windows, plan->pitch);
+    staging layout = TIERED(lay_out_box)(f->boxes.sweeps, &windows, plan->pitch);
+    /* A copy does not pay for pixels that only one tap reads. */
+    const bool in_place = f->taps == 1 && strides[AXES] == 1 && !plan->lanewise &&
+                          TIERED(view_box)(&layout, f->boxes.sweeps, &windows, strides);
     TIERED(list_box)(memory, plan, &f->boxes, &windows, &layout);
     gathered_product job = {.rows = memory->windows,
                             .terms = memory->terms,
@@ -162,13 +165,16 @@ static void run_task(const filtering *f, int64_t task, const room *memory) {
 
     for (int64_t input = 0; input < plan->inputs; input += plan->slice) {
         const int64_t inputs = NG_MIN(plan->inputs - input, plan->slice);
-        TIERED(stage)(memory->staged, &layout,
-                      f->x + (first_input_of(plan, first_group) + input) * strides[AXES], strides,
-                      channels_of(plan, first_group, end_group, inputs));
+        const float *pixels = f->x + (first_input_of(plan, first_group) + input) * strides[AXES];
+        if (!in_place) {
+            TIERED(stage)(memory->staged, &layout, pixels, strides,
+                          channels_of(plan, first_group, end_group, inputs));
+            pixels = memory->staged;
+        }
         job.depth = inputs / (plan->across ? LANES : 1) * f->taps;
         job.accumulate = input > 0;
         for (int64_t group = first_group; group < end_group; group++) {
-            job.a = memory->staged + layout.origin + first_input_of(plan, group - first_group);
+            job.a = pixels + layout.origin + first_input_of(plan, group - first_group);
             for (int64_t panel = first_panel; panel < end_panel; panel++) {
                 if (f->tasks_pack) pack_slice(memory->panel, f, group, panel, input, memory->taps);
                 job.b = f->tasks_pack ? memory->panel : panel_at(f, group, panel, input);

@@ -80,6 +80,9 @@ typedef struct {
 } staging;
 
 staging TIERED(lay_out_box)(const ng_sweep sweeps[AXES], const box *windows, int64_t pitch);
+/* If the box takes no padding, makes its steps and origin those of the source itself. */
+bool TIERED(view_box)(staging *layout, const ng_sweep sweeps[AXES], const box *windows,
+                      const int *strides);
 /* `strides` has the channels' last, and `from` points at the first channel to copy. */
 void TIERED(stage)(float *to, const staging *layout, const float *from, const int *strides,
                    int64_t channels);

@@ -85,6 +85,22 @@ staging TIERED(lay_out_box)(const ng_sweep sweeps[AXES], const box *windows, int
     return layout;
 }
 
+bool TIERED(view_box)(staging *layout, const ng_sweep sweeps[AXES], const box *windows,
+                      const int *strides) {
+    staging view = {0};
+    for (int axis = 0; axis < AXES; axis++) {
+        const ng_sweep *s = &sweeps[axis];
+        const staged_axis *a = &layout->axes[axis];
+        const int64_t leaps = (a->runs - 1) * a->leap, last = a->start + (a->length - 1) * a->step;
+        if (a->start + NG_MIN(leaps, 0) < 0 || last + NG_MAX(leaps, 0) >= a->size) return false;
+        view.window_steps[axis] = (int64_t)s->stride * strides[axis];
+        view.tap_steps[axis] = (int64_t)s->dilation * strides[axis];
+        view.origin += (s->start + windows->first[axis] * s->stride) * strides[axis];
+    }
+    *layout = view;
+    return true;
+}
+
 INLINE void clear(float *to, int64_t count) {
     if (count > 0) memset(to, 0, (size_t)count * sizeof(float));
 }
