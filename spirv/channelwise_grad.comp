@@ -28,7 +28,8 @@ void main() {
     [[unroll]] for (int i = 0; i <= TAPS; i++) sums[i] = vec4(0.0);
     [[unroll]] for (int i = 0; i < TAPS; i++) {
         uint tap = first_tap + i;
-        reaches[i] = take_digits(tap, ALONG_AXES(args.axes, taps)) * ALONG_AXES(args.axes, dilation);
+        reaches[i] =
+            take_digits(tap, ALONG_AXES(args.axes, taps)) * ALONG_AXES(args.axes, dilation);
     }
     int begin = part * args.part_size;
     int end = begin + min(args.part_size, args.batch * volume(places) - begin);

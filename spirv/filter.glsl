@@ -1,4 +1,4 @@
-// What the kernels of filters and pooling share: their arguments. csrc/vk/lower_filter.c fills them.
+// What the kernels of filters and pooling share: the arguments from csrc/vk/lower_filter.c.
 #include "chunks.glsl"
 #include "window.h"
 
@@ -9,7 +9,7 @@ layout(push_constant, std430) uniform Arguments {
     ng_window_axis axes[NG_WINDOW_AXES];
     int batch, groups, inputs, columns;
     bool transposed, has_bias;
-    int parts, part_size; // the gradient's sum over places is cut into parts
+    int parts, part_size; // a sum over terms, or in a gradient over places, is cut into parts
     int team;             // invocations that share a sum
     int divisor;          // of a mean, or 0
     bool count_padding;
@@ -35,6 +35,12 @@ ivec3 take_digits(inout uint index, ivec3 radices) {
 
 int all_taps() { return volume(ALONG_AXES(args.axes, taps)); }
 int column_chunks() { return (args.columns + 3) / 4; }
+
+int result_size() {
+    ivec3 extents = args.transposed ? ALONG_AXES(args.axes, size) : ALONG_AXES(args.axes, places);
+    return args.batch * volume(extents) * args.groups * args.columns;
+}
+uint result_chunks() { return ceil_div(result_size(), 4u); }
 
 // Packed weights are [group][tap][input][column], in rows of whole chunks. The gradient's partial
 // sums are the same for each part, but with a further row in each group for the bias.

@@ -1,4 +1,4 @@
-// The end of NG_OP_FILTER_GRAD: adds the parts' sums in a fixed order, and stores them as the weights
+// The end of NG_OP_FILTER_GRAD: adds the parts' sums in a fixed order, and stores them as weights
 // lie. A team of invocations owns a chunk of four columns, and its members take turns at the parts.
 #version 450
 #include "filter.glsl"
@@ -37,7 +37,8 @@ void main() {
     int row = take_digit(tap, args.inputs);
     for (int j = 0; j < min(args.columns - 4 * chunk, 4); j++) {
         int column = group * args.columns + 4 * chunk + j;
-        if (term < all_terms()) dweights_store(column * all_terms() + row * all_taps() + tap, sum[j]);
+        uint index = column * all_terms() + row * all_taps() + tap;
+        if (term < all_terms()) dweights_store(index, sum[j]);
         else if (args.has_bias) dbias_store(column, sum[j]);
     }
 }

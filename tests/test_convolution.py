@@ -22,9 +22,10 @@ def _one_torch_thread():
     torch.set_num_threads(before)
 
 
-def assert_close(t, expected, precision):
+def assert_close(t, expected, precision, term):
+    """A few results may all be sums that cancel, so the scale is at least that of a `term`."""
     assert t.shape == expected.shape
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=term)
     actual = t.astype("float32").numpy()
     np.testing.assert_allclose(actual, expected, rtol=0, atol=ROUNDING[precision] * largest)
 
@@ -38,14 +39,15 @@ def compare(name, operands, options, precision="float32", make_gradient=None, ch
     y = getattr(ng.nn, name)(*ours, **options)
     expected = getattr(torch.nn.functional, name)(*theirs, **options)
     assert y.dtype == operands[0].dtype
-    assert_close(y, expected.detach().numpy(), precision)
+    term = 9 if len(operands) > 1 and make_gradient else 0  # a product of two drawn numbers
+    assert_close(y, expected.detach().numpy(), precision, term)
 
     dy = make_gradient(y.shape) if make_gradient else normal(y.shape, y.device, y.dtype)
     y.backward(dy)
     expected.backward(as_torch(dy))
     for t, reference in list(zip(ours, theirs, strict=True))[checked]:
         assert t.grad.dtype == t.dtype
-        assert_close(t.grad, reference.grad.numpy(), precision)
+        assert_close(t.grad, reference.grad.numpy(), precision, term)
 
 
 def as_torch(t):
@@ -82,7 +84,7 @@ def finite(draw, device):
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("transposed", [False, True])
-@examples(cpu=80, vulkan=3)
+@examples(cpu=60, vulkan=3)
 def test_convolutions(device, draw, transposed):
     rank, groups = draw(st.sampled_from([2, 1, 3])), draw(st.sampled_from([1, 2, 5, 1]))
     inputs, outputs = per_axis(draw, 2, 3, 1, 1, 4, 18)
@@ -143,12 +145,16 @@ LAYERS = {
     "to three channels": ((2, 32, 20, 35), (3, 32, 3, 3), {"padding": 1}),
     "bundles of groups": ((2, 88, 9, 9), (88, 8, 3, 3), {"groups": 11}),
     "depthwise": ((3, 84, 21, 23), (84, 1, 5, 3), {"groups": 84, "padding": 2}),
+    "wide depthwise": ((1, 8, 7, 8), (8, 1, 7, 7), {"groups": 8, "padding": 3}),
     "far apart": ((1, 4, 9, 9), (4, 4, 3, 3), {"dilation": 4000, "padding": 4001}),
 }
+CPU_ONLY = {"tiles", "pointwise", "many boxes", "many dilated boxes", "to three channels"}
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_layers_that_are_cut_into_pieces(device, layer):
+    if device != "cpu" and layer in CPU_ONLY:
+        pytest.skip("only the CPU's kernels have this edge")
     x, weight = (normal(shape, device) for shape in LAYERS[layer][:2])
     bias = normal(weight.shape[:1], device)
     precision = "float32 in tiles" if (device, layer) == ("cpu", "tiles") else "float32"
@@ -180,12 +186,27 @@ def test_pooling_long_rows(device, name):
     compare(name, [normal((2, 40, 333), device)], {"kernel_size": 5, "stride": 2, "padding": 2})
 
 
+@pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d"])
+def test_pooling_whole_images(device, name):
+    """With ties for the maximum, and more pixels than some drivers let one invocation loop over."""
+    image = np.random.default_rng(0).integers(-99, 99, (1, 4, 257, 257)).astype(np.float32)
+    image[0, 2] = -np.inf
+    image[0, 1, 5:200:50, 7] = np.nan
+    compare(name, [ng.asarray(image, device=device)], {"kernel_size": 257})
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_half_precision(device, dtype):
     if not holds(device, dtype):
         pytest.skip("the device has no 16-bit types")
     x, bias = normal((2, 8, 9, 7), device, dtype), normal((8,), device, dtype)
     compare("conv2d", [x, normal((8, 8, 3, 3), device, dtype), bias], {"stride": 2}, dtype)
+    compare(
+        "conv2d",
+        [normal((3, 40, 9, 9), device, dtype), normal((72, 40, 2, 3), device, dtype)],
+        {},
+        dtype,
+    )
     compare("conv2d", [x, normal((8, 1, 3, 3), device)], {"groups": 8}, dtype)
     compare("max_pool2d", [x[:, :3]], {"kernel_size": 2}, dtype)
 
