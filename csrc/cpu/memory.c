@@ -1,6 +1,6 @@
 /* A few large buffers are kept for reuse, because the system takes longer to clear fresh pages than
- * an elementwise op takes to fill them. They never raise the peak: a request that none of them fits
- * first gives as much back. */
+ * an elementwise op takes to fill them. They raise the peak by SLACK at most: beyond that, a
+ * request that none of them fits first gives as much back. */
 #include "memory.h"
 
 #include <stdatomic.h>
@@ -11,7 +11,8 @@
 #define HEADER 64 /* holds the size, and keeps the alignment */
 #define SMALLEST_KEPT ((size_t)256 << 10)
 #define MOST_KEPT ((size_t)256 << 20)
-#define PLACES 8
+#define SLACK ((size_t)48 << 20)
+#define PLACES 16
 
 static _Atomic(size_t *) kept[PLACES];
 static atomic_size_t kept_bytes;
@@ -40,11 +41,12 @@ static void give_back(size_t bytes) {
 
 static size_t *reuse(size_t bytes) {
     for (int place = 0; place < PLACES; place++) {
-        size_t *block = take(place);
+        size_t *block = atomic_load(&kept[place]) ? take(place) : NULL;
         if (block && *block >= bytes && *block - bytes <= bytes / 8) return block;
         if (block) put(place, block);
     }
-    give_back(bytes);
+    size_t total = kept_bytes + bytes;
+    if (total > SLACK) give_back(NG_MIN(total - SLACK, bytes));
     return NULL;
 }
 

@@ -117,11 +117,12 @@ static value evaluate(builder *b, const ng_term *term, const value *arguments);
 static value primitive(builder *b, int function, ng_dtype type, const value *x) {
     if (function == NG_MAP_REAL || function == NG_MAP_IMAG) return part_of(b, function, x[0]);
     if (function == NG_MAP_COMPLEX) return pair_of(x[0], x[1]);
+    if (type == NG_BOOL && function == NG_MAP_ADD) function = NG_MAP_OR;
     int registers[3];
     for (int i = 0; i < 3; i++) registers[i] = register_of(b, x[i]);
     int at = ng_add_step(b->p, function, ng_register_type(type), registers);
     if (function >= NG_MAP_EQUAL && function <= NG_MAP_AT_MOST) return in_register(NG_BOOL, at);
-    return in_register(type == NG_BOOL && function == NG_MAP_ADD ? NG_I32 : type, at);
+    return in_register(type, at);
 }
 
 static value apply(builder *b, int function, value *x) {
@@ -133,6 +134,8 @@ static value apply(builder *b, int function, value *x) {
     for (int i = first; i < f->arity; i++)
         if (x[i].type != LITERAL) type = type == LITERAL ? x[i].type : ng_promote(type, x[i].type);
     if (type == LITERAL) type = NG_F32;
+    bool tests_truth = function == NG_MAP_NOT_EQUAL && x[1].type == LITERAL && x[1].number == 0;
+    if (tests_truth && type == NG_BOOL) return x[0];
     for (int i = 0; i < f->arity; i++) x[i] = convert(b, x[i], i < first ? NG_BOOL : type);
     const ng_term *special = type == NG_C64   ? f->of_complexes
                              : type == NG_F32 ? NULL

@@ -96,7 +96,8 @@ const ng_function ng_functions[NG_MAP_FUNCTIONS] = {
 
     /* Powers and logarithms */
     [NG_MAP_POW] = {"pow", 2, NUMBERS,
-        .of_complexes = IF(IS(A, N(0)), IS(B, N(0)), F(EXP, MUL(B, F(LOG, A)))),
+        .of_complexes = IF(IS(A, N(0)), IF(LESS(N(0), RE(B)), N(0), IF(IS(B, N(0)), N(1), N(NAN))),
+                           F(EXP, MUL(B, F(LOG, A)))),
         .gradients = {IF(IS(B, N(0)), N(0), MUL(MUL(G, B), F(POW, A, SUB(B, N(1))))),
                       IF(IS(A, N(0)), N(0), MUL(MUL(G, Y), F(LOG, A)))}},
     [NG_MAP_RECIPROCAL] = {"reciprocal", 1, INEXACT, DIV(N(1), A),

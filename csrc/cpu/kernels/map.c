@@ -24,7 +24,15 @@ typedef struct {
     int64_t height, width;    /* of the two innermost axes */
     int64_t rows, columns;    /* of a patch */
     uint8_t slots[REGISTERS]; /* in the workspace; slot 0 is for conversions */
+    bool in_bytes;            /* registers are u8 rather than i32 */
 } mapping;
+
+/* What a task's patches leave for each other. */
+typedef struct {
+    const void *registers[REGISTERS];
+    const void *sources[NG_MAP_INPUTS]; /* where the inputs' registers were gathered from */
+    int64_t rows, columns;
+} state;
 
 INLINE void copy_as(size_t size, view to, view from, int64_t rows, int64_t columns) {
     for (int64_t i = 0; i < rows; i++) {
@@ -44,10 +52,28 @@ INLINE void copy_as(size_t size, view to, view from, int64_t rows, int64_t colum
     }
 }
 
+/* Four-byte elements into contiguous rows, from rows that are so too or are one repeated element.
+ */
+static void copy_rows(view to, view from, int64_t rows, int64_t columns) {
+    for (int64_t i = 0; i < rows; i++) {
+        float *target = (float *)to.data + i * to.row_step;
+        const float *source = (const float *)from.data + i * from.row_step;
+        uint32_t bits;
+        memcpy(&bits, source, sizeof bits);
+        for (int64_t j = 0; j < columns; j += LANES) {
+            vec next = from.step ? vec_load_some(source + j, columns - j) : (vec)((uvec){0} + bits);
+            vec_store_some(target + j, next, columns - j);
+        }
+    }
+}
+
 /* Moves bits between operands of one type. */
 static void copy(view to, view from, int64_t rows, int64_t columns) {
     size_t size = ng_dtype_size(to.dtype);
-    if (size == 4 && to.step == 1 && from.row_step == 1 && from.step > 1 && columns % LANES == 0)
+    if (size == 4 && to.step == 1 && (from.step == 0 || (from.step == 1 && columns < LONG_ROW)))
+        copy_rows(to, from, rows, columns);
+    else if (size == 4 && to.step == 1 && from.row_step == 1 && from.step > 1 &&
+             columns % LANES == 0)
         TIERED(pack_transposed)(to.data, to.row_step, (matrix){from.data, NG_F32, from.step},
                                 columns, rows);
     else if (size == 8)
@@ -70,20 +96,29 @@ static void widen(void *restrict to, const void *restrict from, ng_dtype dtype, 
         for (int64_t i = 0; i < count; i++) ((int32_t *)to)[i] = bytes[i];
     else if (dtype == NG_BOOL)
         for (int64_t i = 0; i < count; i++) ((int32_t *)to)[i] = bytes[i] != 0;
+    else if (dtype == NG_F16)
+        row_widen(to, from, NG_F16, 0, count);
     else
-        row_widen(to, from, dtype, 0, count);
+        row_widen(to, from, NG_BF16, 0, count);
 }
 
 static void narrow(void *restrict to, ng_dtype dtype, const void *restrict from, int64_t count) {
     if (ng_dtype_size(dtype) == 1)
         for (int64_t i = 0; i < count; i++) ((uint8_t *)to)[i] = (uint8_t)((int32_t *)from)[i];
+    else if (dtype == NG_F16)
+        row_narrow(to, NG_F16, 0, from, count);
     else
-        row_narrow(to, dtype, 0, from, count);
+        row_narrow(to, NG_BF16, 0, from, count);
+}
+
+static bool is_register(const mapping *m, ng_dtype dtype) {
+    return m->in_bytes || ng_dtype_size(dtype) >= 4;
 }
 
 /* The patch as a register: in `slot`, unless it is that already. */
-static const void *gather(view from, int64_t rows, int64_t columns, void *slot, void *spare) {
-    bool narrower = ng_dtype_size(from.dtype) < 4;
+static const void *gather(const mapping *m, view from, int64_t rows, int64_t columns, void *slot,
+                          void *spare) {
+    bool narrower = !is_register(m, from.dtype);
     if (!is_dense(from, rows, columns)) {
         view dense = {narrower ? spare : slot, from.dtype, columns, 1};
         copy(dense, from, rows, columns);
@@ -93,8 +128,9 @@ static const void *gather(view from, int64_t rows, int64_t columns, void *slot, 
     return narrower ? slot : from.data;
 }
 
-static void scatter(view to, const void *results, int64_t rows, int64_t columns, void *spare) {
-    if (ng_dtype_size(to.dtype) < 4) {
+static void scatter(const mapping *m, view to, const void *results, int64_t rows, int64_t columns,
+                    void *spare) {
+    if (!is_register(m, to.dtype)) {
         void *narrowed = is_dense(to, rows, columns) ? to.data : spare;
         narrow(narrowed, to.dtype, results, rows * columns);
         results = narrowed;
@@ -112,8 +148,9 @@ static void fill_constants(const mapping *m, const ng_worker *worker) {
     for (int i = 0; i < p->step_count; i++) {
         ng_map_step step = p->steps[i];
         if (step.function != NG_MAP_CONSTANT) continue;
-        copy((view){slot_of(m, m->slots[NG_MAP_INPUTS + i], worker), step.type, 0, 1},
-             (view){(void *)&p->constants[step.a], step.type, 0, 0}, 1, m->rows * m->columns);
+        ng_dtype type = m->in_bytes ? NG_U8 : step.type;
+        copy((view){slot_of(m, m->slots[NG_MAP_INPUTS + i], worker), type, 0, 1},
+             (view){(void *)&p->constants[step.a], type, 0, 0}, 1, m->rows * m->columns);
     }
 }
 
@@ -124,7 +161,7 @@ static void prefetch_next(view v, int64_t count) {
         __builtin_prefetch((const void *)((uintptr_t)v.data + at), 0, 2);
 }
 
-static void map_patch(const mapping *m, const view *views, int64_t rows, int64_t columns,
+static void map_patch(const mapping *m, const view *views, int64_t rows, int64_t columns, state *s,
                       const ng_worker *worker) {
     const ng_map_params *p = &m->node->map;
     view out = views[NG_MAP_OUT];
@@ -132,13 +169,17 @@ static void map_patch(const mapping *m, const view *views, int64_t rows, int64_t
         copy(out, views[p->result], rows, columns);
         return;
     }
-    const void *registers[REGISTERS];
+    const void **registers = s->registers;
+    bool same_size = s->rows == rows && s->columns == columns;
+    s->rows = rows, s->columns = columns;
     void *spare = slot_of(m, 0, worker);
     for (int j = 0; j < p->input_count; j++) {
-        registers[j] = gather(views[j], rows, columns, slot_of(m, m->slots[j], worker), spare);
+        if (same_size && s->sources[j] == views[j].data) continue; /* it is broadcast */
+        s->sources[j] = views[j].data;
+        registers[j] = gather(m, views[j], rows, columns, slot_of(m, m->slots[j], worker), spare);
         if (p->step_count > 2 && views[j].step == 1) prefetch_next(views[j], rows * columns);
     }
-    bool direct = ng_dtype_size(out.dtype) >= 4 && is_dense(out, rows, columns);
+    bool direct = is_register(m, out.dtype) && is_dense(out, rows, columns);
     for (int i = 0, r = NG_MAP_INPUTS; i < p->step_count; i++, r++) {
         ng_map_step step = p->steps[i];
         int arity = ng_map_arity(step.function);
@@ -148,9 +189,10 @@ static void map_patch(const mapping *m, const view *views, int64_t rows, int64_t
         if (!arity) continue;
         const void *in[3] = {registers[step.a], registers[arity > 1 ? step.b : step.a],
                              registers[arity > 2 ? step.c : step.a]};
+        if (m->in_bytes) step.type = NG_U8;
         TIERED(map_step)(step, to, in, rows * columns);
     }
-    scatter(out, registers[p->result], rows, columns, spare);
+    scatter(m, out, registers[p->result], rows, columns, spare);
 }
 
 static int64_t row_step(const ng_map_params *p, int j) {
@@ -178,18 +220,20 @@ static void map_patches(const void *context, int64_t begin, int64_t end, ng_work
         index[axis] = rest % places * advance[axis];
         rest /= places;
     }
+    state s;
+    s.rows = 0;
     for (int64_t patch = begin; patch < end; patch++) {
         view views[NG_MAP_INPUTS + 1];
         for (int j = 0; j < p->input_count; j++) views[j] = view_at(m->node, j, index);
         views[NG_MAP_OUT] = view_at(m->node, NG_MAP_OUT, index);
         map_patch(m, views, last ? NG_MIN(m->height - index[last - 1], m->rows) : 1,
-                  NG_MIN(m->width - index[last], m->columns), worker);
+                  NG_MIN(m->width - index[last], m->columns), &s, worker);
         for (int axis = last; axis >= 0 && (index[axis] += advance[axis]) >= p->shape[axis];)
             index[axis--] = 0;
     }
 }
 
-/* A register's slot is used again after its last reader, except a constant's, which stays. */
+/* A step's slot is used again after its last reader. Inputs and constants keep theirs. */
 static void assign_slots(const ng_map_params *p, uint8_t *slots) {
     uint8_t last_reader[REGISTERS] = {0}, free_slots[REGISTERS], taken = 1, free_count = 0;
     for (int i = 0; i < p->step_count; i++) {
@@ -204,15 +248,58 @@ static void assign_slots(const ng_map_params *p, uint8_t *slots) {
         bool stays = p->steps[r - NG_MAP_INPUTS].function == NG_MAP_CONSTANT;
         if (stays) last_reader[r] = 0;
         slots[r] = free_count && !stays ? free_slots[--free_count] : taken++;
-        for (int read = 0; read < r; read++)
+        for (int read = NG_MAP_INPUTS; read < r; read++)
             if (last_reader[read] == r) free_slots[free_count++] = slots[read];
     }
 }
 
+/* Where the two innermost axes make too small a patch, the longest other one gives its rows. */
+static const ng_node *with_longer_rows(const ng_node *node, ng_node *other) {
+    const ng_map_params *p = &node->map;
+    int rows = p->ndim - 2, longest = rows;
+    if (rows < 1 || p->shape[rows] * p->shape[rows + 1] >= LONG_ROW) return node;
+    for (int axis = 0; axis < rows; axis++)
+        if (p->shape[axis] > p->shape[longest]) longest = axis;
+    *other = *node;
+    other->map.shape[rows] = p->shape[longest];
+    other->map.shape[longest] = p->shape[rows];
+    for (int j = 0; j <= NG_MAP_OUT; j++) {
+        other->map.strides[j][rows] = p->strides[j][longest];
+        other->map.strides[j][longest] = p->strides[j][rows];
+    }
+    return other;
+}
+
+/* Whether all values are bytes. Only the last step may make one that must wrap to be so. */
+static bool fits_bytes(const ng_node *node) {
+    const ng_map_params *p = &node->map;
+    bool fits = ng_dtype_size(dtype_of(node, NG_MAP_OUT)) == 1;
+    for (int j = 0; fits && j < p->input_count; j++) fits = ng_dtype_size(dtype_of(node, j)) == 1;
+    for (int i = 0; fits && i < p->step_count; i++) {
+        int f = p->steps[i].function;
+        bool wraps =
+            f == NG_MAP_ADD || f == NG_MAP_SUB || f == NG_MAP_MUL || f == NG_MAP_SHIFT_LEFT;
+        fits = p->steps[i].type == NG_I32 &&
+               (f == NG_MAP_CONSTANT ? p->constants[p->steps[i].a] <= UINT8_MAX
+                : wraps ? i == p->step_count - 1
+                        : f >= NG_MAP_MAX && f <= NG_MAP_SHIFT_RIGHT && f != NG_MAP_ABS);
+    }
+    return fits;
+}
+
 void TIERED(map)(const ng_node *node, ng_worker *caller) {
+    ng_node reordered;
+    node = with_longer_rows(node, &reordered);
     const ng_map_params *p = &node->map;
     int64_t patch = p->step_count > 2 ? CHAIN_PATCH : PATCH;
-    mapping m = {node, p->ndim > 1 ? p->shape[p->ndim - 2] : 1, p->shape[p->ndim - 1], 0, 0, {0}};
+    mapping m = {node,
+                 p->ndim > 1 ? p->shape[p->ndim - 2] : 1,
+                 p->shape[p->ndim - 1],
+                 0,
+                 0,
+                 {0},
+                 fits_bytes(node)};
+    if (m.in_bytes) patch *= 4;
     bool turned = false;
     for (int j = 0; j < p->input_count; j++)
         turned |= row_step(p, j) == 1 && p->strides[j][p->ndim - 1] >= LANES;
@@ -221,6 +308,7 @@ void TIERED(map)(const ng_node *node, ng_worker *caller) {
     assign_slots(p, m.slots);
     int64_t patches = ng_ceil_div(m.width, m.columns) * ng_ceil_div(m.height, m.rows);
     for (int axis = 0; axis < p->ndim - 2; axis++) patches *= p->shape[axis];
-    int64_t cost = (m.rows * m.columns + 4 * LANES) * (1 + p->step_count / 2);
+    int64_t cost =
+        (m.rows * m.columns + 4 * LANES) * (1 + p->step_count / 2) / (m.in_bytes ? 4 : 1);
     ng_parallel(caller, map_patches, &m, patches, ng_grain(cost));
 }

@@ -105,37 +105,40 @@ INLINE uint32_t mixed(uint32_t x) {
     break;
 
 /* With `a` and `b` as signed numbers, and `u` and `v` as unsigned ones, which wrap. */
-#define WHOLE_STEPS(bits)                                                                          \
+#define WHOLE_STEPS(bits, number, truth)                                                           \
     static void whole_step_##bits(int function, void *out, const void *x, const void *y,           \
                                   int64_t count) {                                                 \
-        typedef int##bits##_t number;                                                              \
         const number *a = x, *b = y;                                                               \
         const uint##bits##_t *u = x, *v = y;                                                       \
         switch (function) {                                                                        \
         case NG_MAP_ADD: EACH(number, u[i] + v[i])                                                 \
         case NG_MAP_SUB: EACH(number, u[i] - v[i])                                                 \
         case NG_MAP_MUL: EACH(number, u[i] * v[i])                                                 \
-        case NG_MAP_QUOTIENT: EACH(number, b[i] == -1 ? (number) - u[i] : b[i] ? a[i] / b[i] : 0)  \
+        case NG_MAP_QUOTIENT: EACH(number, v[i] + 1 == 0 ? (number) - u[i]                         \
+                                           : b[i]        ? a[i] / b[i]                             \
+                                                         : 0)                                      \
         case NG_MAP_FMOD: EACH(number, v[i] + 1 > 1 ? a[i] % b[i] : 0)                             \
         case NG_MAP_POW: EACH(number, whole_power((uint64_t)a[i], b[i]))                           \
         case NG_MAP_MAX: EACH(number, NG_MAX(a[i], b[i]))                                          \
         case NG_MAP_MIN: EACH(number, NG_MIN(a[i], b[i]))                                          \
-        case NG_MAP_ABS: EACH(number, a[i] < 0 ? -u[i] : u[i])                                     \
-        case NG_MAP_EQUAL: EACH(int32_t, a[i] == b[i])                                             \
-        case NG_MAP_NOT_EQUAL: EACH(int32_t, a[i] != b[i])                                         \
-        case NG_MAP_LESS: EACH(int32_t, a[i] < b[i])                                               \
-        case NG_MAP_AT_MOST: EACH(int32_t, a[i] <= b[i])                                           \
+        case NG_MAP_ABS: EACH(number, a[i] > 0 ? u[i] : -u[i])                                     \
+        case NG_MAP_EQUAL: EACH(truth, a[i] == b[i])                                               \
+        case NG_MAP_NOT_EQUAL: EACH(truth, a[i] != b[i])                                           \
+        case NG_MAP_LESS: EACH(truth, a[i] < b[i])                                                 \
+        case NG_MAP_AT_MOST: EACH(truth, a[i] <= b[i])                                             \
         case NG_MAP_AND: EACH(number, u[i] & v[i])                                                 \
         case NG_MAP_OR: EACH(number, u[i] | v[i])                                                  \
         case NG_MAP_XOR: EACH(number, u[i] ^ v[i])                                                 \
         case NG_MAP_SHIFT_LEFT: EACH(number, v[i] < (bits) ? u[i] << v[i] : 0)                     \
-        case NG_MAP_SHIFT_RIGHT: EACH(number, a[i] >> NG_MIN(v[i], (bits) - 1))                    \
+        case NG_MAP_SHIFT_RIGHT:                                                                   \
+            EACH(number, v[i] < (bits) ? a[i] >> v[i] : a[i] >> ((bits) - 1) >> 1)                 \
         case NG_MAP_HASH: EACH(number, mixed((uint32_t)u[i]))                                      \
         default: break;                                                                            \
         }                                                                                          \
     }
-WHOLE_STEPS(32)
-WHOLE_STEPS(64)
+WHOLE_STEPS(8, uint8_t, uint8_t)
+WHOLE_STEPS(32, int32_t, int32_t)
+WHOLE_STEPS(64, int64_t, int32_t)
 
 INLINE int64_t truncated_wide(float x) {
     return fabsf(x) < 0x1p63f ? (int64_t)x : x > 0 ? INT64_MAX : x < 0 ? INT64_MIN : 0;
@@ -177,6 +180,8 @@ void TIERED(map_step)(ng_map_step step, void *out, const void *const in[3], int6
     default:
         if (step.type == NG_F32)
             real_step(step.function, out, in[0], in[1], count);
+        else if (step.type == NG_U8)
+            whole_step_8(step.function, out, a, b, count);
         else
             (step.type == NG_I32 ? whole_step_32 : whole_step_64)(step.function, out, a, b, count);
     }
