@@ -1,6 +1,7 @@
 """The PyTorch peer: the same networks, as fast as PyTorch runs them."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,19 @@ from torch.nn import functional as F
 from nanogpt import GPTConfig
 
 Call = Callable[[], object]
+Cache = tuple[Tensor, Tensor]  # keys and values; the compiler does worse with views of one tensor
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        """The compiler fuses a matrix-vector product with its neighbours only if it has no bias."""
+        if self.bias is None or x.numel() > self.in_features or not is_compiled_for_gpu(x):
+            return super().forward(x)
+        return F.linear(x, self.weight) + self.bias
+
+
+def is_compiled_for_gpu(x: Tensor) -> bool:
+    return x.is_cuda and torch.compiler.is_compiling()
 
 
 class Block(nn.Module):
@@ -16,12 +30,12 @@ class Block(nn.Module):
         super().__init__()
         width, self.heads, self.gpt2 = config.n_embd, config.n_head, config.arch == "gpt2"
         self.norm1, self.norm2 = norm_layer(config), norm_layer(config)
-        self.qkv = nn.Linear(width, 3 * width, self.gpt2)
-        self.project = nn.Linear(width, width, self.gpt2)
-        self.hidden = nn.Linear(width, config.mlp_size, self.gpt2)
-        self.out = nn.Linear(config.mlp_size, width, self.gpt2)
+        self.qkv = Linear(width, 3 * width, self.gpt2)
+        self.project = Linear(width, width, self.gpt2)
+        self.hidden = Linear(width, config.mlp_size, self.gpt2)
+        self.out = Linear(config.mlp_size, width, self.gpt2)
 
-    def forward(self, x: Tensor, rope: Tensor, at: Tensor, cache: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, rope: Tensor, at: Tensor, cache: Cache | None) -> Tensor:
         batch, length, width = x.shape
         parts = self.qkv(self.norm1(x)).view(batch, length, 3, self.heads, -1)
         q, k, v = (part.transpose(1, 2) for part in parts.unbind(2))
@@ -31,7 +45,7 @@ class Block(nn.Module):
             cache[0].index_copy_(2, at, k)
             cache[1].index_copy_(2, at, v)
         if cache is not None and length == 1:
-            mask = torch.arange(cache.shape[3], device=x.device)[None] <= at[:, None]
+            mask = torch.arange(cache[0].shape[2], device=x.device)[None] <= at[:, None]
             a = attend_once(q, cache, mask)
         else:
             a = F.scaled_dot_product_attention(q, k, v, is_causal=True)
@@ -40,9 +54,9 @@ class Block(nn.Module):
         return x + self.out(F.gelu(u, approximate="tanh") if self.gpt2 else F.relu(u).square())
 
 
-def attend_once(q: Tensor, cache: Tensor, mask: Tensor) -> Tensor:
+def attend_once(q: Tensor, cache: Cache, mask: Tensor) -> Tensor:
     """Spelt out for the compiler on a GPU, where it fuses into fewer kernels than SDPA takes."""
-    if not (q.is_cuda and torch.compiler.is_compiling()):
+    if not is_compiled_for_gpu(q):
         return F.scaled_dot_product_attention(q, cache[0], cache[1], mask)
     scores = (q * cache[0]).sum(-1) / q.shape[-1] ** 0.5
     weights = scores.masked_fill(~mask, -torch.inf).softmax(-1)
@@ -76,7 +90,7 @@ class Model(nn.Module):
             if parameter.ndim == 2:
                 nn.init.normal_(parameter, std=0.02)
 
-    def forward(self, ids: Tensor, at: Tensor, caches: list[Tensor] | None = None) -> Tensor:
+    def forward(self, ids: Tensor, at: Tensor, caches: list[Cache] | None = None) -> Tensor:
         x = self.tokens(ids) if self.places is None else self.tokens(ids) + self.places(at)
         for i, block in enumerate(self.blocks):
             x = block(x, self.rope[at], at, caches[i] if caches else None)
@@ -139,15 +153,17 @@ def generation(
     """So many passes of `length` tokens, each ending in a sampled token; on a GPU in fp16."""
     device, dtype = ("cuda", torch.float16) if gpu else ("cpu", torch.float32)
     model = Model(config).to(device, dtype)
-    shape = 2, streams, config.n_head, length * steps, config.head_size
-    caches = [torch.zeros(shape, dtype=dtype, device=device) for _ in range(config.n_layer)]
+    shape = streams, config.n_head, length * steps, config.head_size
+    zeros = partial(torch.zeros, shape, dtype=dtype, device=device)
+    caches = [(zeros(), zeros()) for _ in range(config.n_layer)]
     ids = torch.zeros((streams, length), dtype=torch.long, device=device)
     at = torch.arange(length, device=device)
 
     @torch.no_grad()
     def one_pass() -> None:
-        weights = model(ids, at, caches).float().softmax(-1)
-        ids[:, -1] = (weights / torch.empty_like(weights).exponential_()).argmax(-1)
+        logits = model(ids, at, caches).float()
+        # Gumbel noise draws from the softmax without computing it.
+        ids[:, -1] = (logits - torch.empty_like(logits).exponential_().log()).argmax(-1)
         at.copy_((at + length) % (length * steps))
 
     step = compiled_if(one_pass, compiled, tuned=gpu and streams * length == 1)
