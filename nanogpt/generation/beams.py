@@ -1,7 +1,7 @@
 """Beam search. The prompt runs once, and a beam inherits its parent's cache."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,25 +67,36 @@ class BeamSearch:
                 shared = 0
             contexts.make_room()
             contexts.set_pending()
-            logits = session.logits()
-            offers = [offer for path in paths for offer in self._extend(path, logits[path.stream])]
-            offers.sort(key=lambda path: -path.log_probability)
-            paths = self._assign_streams(offers[: self.width], contexts, shared)
+            paths = self._assign_streams(self._extend(paths, session.logits()), contexts, shared)
             if progress:
                 progress(self._best(paths, "running"))
         return self._best(paths, "cancelled")
 
-    def _extend(self, path: _Path, logits: NDArray[np.float32]) -> list[_Path]:
-        if path.finish_reason:
-            return [path]
+    def _extend(self, paths: list[_Path], logits: NDArray[np.float32]) -> list[_Path]:
+        """The best of the finished paths and of the others' offers."""
+        offers = self._offers_of(logits[[path.stream for path in paths if not path.finish_reason]])
+        choices = [
+            (path, token, log_p)
+            for path in paths
+            for token, log_p in ([(None, 0.0)] if path.finish_reason else next(offers))
+        ]
+        choices.sort(key=lambda choice: -(choice[0].log_probability + choice[2]))
+        return [
+            path if token is None else self._add(path, token, log_p)
+            for path, token, log_p in choices[: self.width]
+        ]
+
+    def _offers_of(self, logits: NDArray[np.float32]) -> Iterator[list[tuple[int | None, float]]]:
+        """Each row's likeliest tokens with their log probabilities, best first."""
         if not np.isfinite(logits).all():
             raise DivergedError("the model's logits are not finite")
-        log_p = log_softmax(logits)
-        count = min(self._offers, len(log_p))
-        best = np.argpartition(-log_p, count - 1)[:count]
-        best = best[np.lexsort((best, -log_p[best]))]
-        best = best[: np.searchsorted(np.cumsum(np.exp(log_p[best])), self._top_p) + 1]
-        return [self._add(path, token, float(log_p[token])) for token in best.tolist()]
+        count, rows = min(self._offers, logits.shape[1]), np.arange(len(logits))[:, None]
+        best = np.argpartition(-logits, count - 1)[:, :count]
+        best = best[rows, np.lexsort((best, -logits[rows, best]))]
+        log_p = log_softmax(logits)[rows, best]
+        kept = (np.exp(log_p).cumsum(1) < self._top_p).sum(1) + 1
+        for tokens, scores, n in zip(best.tolist(), log_p.tolist(), kept, strict=True):
+            yield list(zip(tokens[:n], scores[:n], strict=True))
 
     def _add(self, path: _Path, token: int, log_p: float) -> _Path:
         path = replace(path, log_probability=path.log_probability + log_p)

@@ -1,5 +1,6 @@
 """A KV cache for some streams of tokens, with the programs that fill it and decode from it."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ HISTORY = 256  # the most tokens drawn before the host looks
 LONGEST_CHUNK = 512  # of one stream's prompt in one pass
 CHUNK_ROWS = 4096  # of all streams together
 MAX_PROGRAMS = 12
+ALIGNMENT, LARGEST_STACK = 128, 1 << 25  # in elements, as every device allows
 _T = TypeVar("_T")
 
 
@@ -39,6 +41,16 @@ def _pass_length(left: NDArray[np.int64], device: str) -> int:
     return int(max(thrifty, default=lengths[0]))
 
 
+def _stacked_zeros(count: int, shape: tuple[int, ...], dtype: str, device: str) -> list[Tensor]:
+    """So many aligned arrays, in few stacks, so that one op can copy between streams in many."""
+    size = math.prod(shape)
+    pitch = size + -size % ALIGNMENT
+    height = max(LARGEST_STACK // pitch, 1)
+    heights = (min(height, count - first) for first in range(0, count, height))
+    rows = (ops.zeros((n, pitch), dtype=dtype, device=device) for n in heights)
+    return [t[:, :size].reshape(-1, *shape) for t in rows]
+
+
 class Session:
     """Each stream has a *pending* token: the one that the next step feeds at its position.
 
@@ -54,11 +66,11 @@ class Session:
         self._chunk = min(window, LONGEST_CHUNK, max(CHUNK_ROWS // streams, 8))
         self.capacity = window + self._chunk
         shape = streams, self.config.kv_heads, self.capacity, self.config.head_size
-        self.cache = {
-            f"block_{i}_{part}": ops.zeros(shape, dtype=self._dtypes.cache, device=self.device)
-            for i in range(self.config.n_layer)
-            for part in ("keys", "values")
-        }
+        layers = range(self.config.n_layer)
+        names = [f"block_{i}_{part}" for i in layers for part in ("keys", "values")]
+        self._stacks = _stacked_zeros(len(names), shape, self._dtypes.cache, self.device)
+        caches = (stack[i] for stack in self._stacks for i in range(stack.shape[0]))
+        self.cache = dict(zip(names, caches, strict=True))
         self.pending = self._integers(streams, 1)
         self.positions = self._integers(streams)
         self._samplers = self._integers(streams, SAMPLER.itemsize // 4)
@@ -164,5 +176,5 @@ class Session:
     def copy_stream(self, source: int, targets: slice, begin: int, end: int) -> None:
         """Gives other streams what one has cached for the positions from `begin` up to `end`."""
         slots = slice(begin, end) if end <= self.capacity else slice(None)
-        for t in self.cache.values():
-            t[targets, :, slots] = t[source, :, slots]
+        for stack in self._stacks:
+            stack[:, targets, :, slots] = stack[:, source : source + 1, :, slots]
