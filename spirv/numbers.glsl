@@ -10,16 +10,16 @@ uvec2 number_of(uint type, uvec2 element) {
     return type == NG_I64 ? element : wide_from_int(element.x);
 }
 
-// Ordered as the float is. The zeros are equal, and every NaN gives `nan`.
-int float_key(uint bits, int nan) {
+// Ordered as the float is. The zeros are equal, and so are all NaNs, which come last.
+int float_key(uint bits) {
     int size = int(bits & 0x7FFFFFFFu);
-    return size > 0x7F800000 ? nan : int(bits) < 0 ? -size : size;
+    return size > 0x7F800000 ? 0x7FFFFFFF : int(bits) < 0 ? -size : size;
 }
 
 // The order of NG_OP_SORT, for wide_less.
 uvec2 sort_key(uint type, uvec2 element) {
     uvec2 number = number_of(type, element);
-    return IS_FLOAT(type) ? wide_from_int(uint(float_key(number.x, 0x7FFFFFFF))) : number;
+    return IS_FLOAT(type) ? wide_from_int(uint(float_key(number.x))) : number;
 }
 
 bool seeks_largest(uint function) {
@@ -30,10 +30,9 @@ bool seeks_largest(uint function) {
 bool beats(uint function, uint type, uvec2 b, uvec2 a) {
     bool largest = seeks_largest(function);
     if (type == NG_I64) return largest ? wide_less(a, b) : wide_less(b, a);
-    ivec2 keys = ivec2(a.x, b.x);
-    int nan = largest ? 0x7FFFFFFF : -0x7FFFFFFF;
-    if (IS_FLOAT(type)) keys = ivec2(float_key(a.x, nan), float_key(b.x, nan));
-    return largest ? keys.x < keys.y : keys.y < keys.x;
+    if (!IS_FLOAT(type)) return largest ? int(a.x) < int(b.x) : int(b.x) < int(a.x);
+    float x = uintBitsToFloat(a.x), y = uintBitsToFloat(b.x);
+    return all(bvec2(!is_nan(x), any(bvec2(is_nan(y), largest ? x < y : y < x))));
 }
 
 uvec2 combined(uint function, uint type, uvec2 a, uvec2 b) {

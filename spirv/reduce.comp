@@ -15,6 +15,7 @@
 layout(constant_id = 6) const bool NORMED = false;
 layout(constant_id = 7) const uint Y_TYPE = NG_F32;
 layout(constant_id = 8) const bool CHAINED = false;
+layout(constant_id = 9) const bool SHORT = false; // a row is one chunk
 
 CHUNKED_INPUT(2, y, Y_TYPE)
 layout(binding = 3) readonly buffer Moments { vec2 moments[]; };
@@ -77,7 +78,8 @@ void main() {
     find_work();
     total = repeated(neutral(FUNCTION, X_TYPE));
     positions = positions_of(begin + lane);
-    for (uint first = begin + lane; first < end; first += BATCH * SPAN) {
+    if (SHORT && begin < end) absorb(term(begin), positions, true);
+    for (uint first = begin + lane; !SHORT && first < end; first += BATCH * SPAN) {
         Quad v[BATCH];
         [[unroll]] for (uint i = 0u; i < BATCH; i++) v[i] = term(min(first + i * SPAN, end - 1u));
         [[unroll]] for (uint i = 0u; i < BATCH; i++)

@@ -39,6 +39,7 @@
 #define FLAT .gradients = {N(0), N(0)}
 #define BOTH_PARTS(function) PAIR(F(function, RE(A)), F(function, IM(A)))
 #define NONZERO(a) F(NOT_EQUAL, a, N(0))
+#define IS_ZERO(a) IS(F(ABS, a), N(0)) /* in fewer steps than a complex comparison */
 #define COSINE_OF(sine) F(SQRT, MUL(SUB(N(1), sine), ADD(N(1), sine)))
 /* The gradient of a choice between two arguments, which a tie shares. */
 #define IF_CHOSEN(lost) IF(lost, N(0), IF(IS(A, B), MUL(G, N(0.5)), G))
@@ -96,13 +97,15 @@ const ng_function ng_functions[NG_MAP_FUNCTIONS] = {
 
     /* Powers and logarithms */
     [NG_MAP_POW] = {"pow", 2, NUMBERS,
-        .of_complexes = IF(IS(A, N(0)), IF(LESS(N(0), RE(B)), N(0), IF(IS(B, N(0)), N(1), N(NAN))),
-                           F(EXP, MUL(B, F(LOG, A)))),
-        .gradients = {IF(IS(B, N(0)), N(0), MUL(MUL(G, B), F(POW, A, SUB(B, N(1))))),
+        .of_complexes = IF(F(AND, IS_ZERO(A), F(OR, LESS(N(0), RE(B)), IS_ZERO(B))),
+                           IS_ZERO(B), F(EXP, MUL(B, F(LOG, A)))),
+        .gradients = {IF(IS_ZERO(B), N(0), MUL(MUL(G, B), F(POW, A, SUB(B, N(1))))),
                       IF(IS(A, N(0)), N(0), MUL(MUL(G, Y), F(LOG, A)))}},
     [NG_MAP_RECIPROCAL] = {"reciprocal", 1, INEXACT, DIV(N(1), A),
         .gradients = {NEG(MUL(G, MUL(Y, Y)))}},
     [NG_MAP_SQUARE] = {"square", 1, NUMBERS, MUL(A, A), .gradients = {MUL(G, ADD(A, A))}},
+    [NG_MAP_SQUARED_DIFFERENCE] = {"squared_difference", 2, NG_FLOATS, F(SQUARE, SUB(A, B)),
+        .gradients = {MUL(ADD(G, G), SUB(A, B)), MUL(ADD(G, G), SUB(B, A))}},
     [NG_MAP_CUBE] = {NULL, 1, NUMBERS, MUL(MUL(A, A), A), .gradients = {MUL(MUL(G, N(3)), MUL(A, A))}},
     [NG_MAP_SQRT] = {"sqrt", 1, INEXACT, .gradients = {DIV(G, ADD(Y, Y))},
         .of_complexes = IF(LESS(RE(A), N(0)), PAIR(F(ABS, OTHER_ROOT), F(COPYSIGN, ROOT, IM(A))),

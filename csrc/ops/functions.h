@@ -18,6 +18,7 @@ enum {
     NG_MAP_ROUNDED_UP, /* whether a's truncated quotient by b is above its floor */
     NG_MAP_RECIPROCAL,
     NG_MAP_SQUARE,
+    NG_MAP_SQUARED_DIFFERENCE,
     NG_MAP_CUBE,
     NG_MAP_RSQRT,
     NG_MAP_SIGN,

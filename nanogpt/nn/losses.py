@@ -42,7 +42,7 @@ def absolute_loss(prediction: Tensor, target: Operand, *, reduction: str = "mean
 
 
 def squared_loss(prediction: Tensor, target: Operand, *, reduction: str = "mean") -> Tensor:
-    return _reduced(ops.subtract(*_pair(prediction, target)) ** 2, reduction)
+    return _reduced(_core.map("squared_difference", *_pair(prediction, target)), reduction)
 
 
 def huber_loss(

@@ -127,7 +127,7 @@ def _float_type(x: Tensor) -> str:
 def _variance(x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
     is_complex = require_tensor(x)._dtype_name == "complex64"
     centre = _core.reduce(x, "mean", axis, True, "complex64" if is_complex else "float32")
-    distance = elementwise.abs(x - centre) if is_complex else x - centre
+    terms = abs(x - centre) ** 2 if is_complex else _core.map("squared_difference", x, centre)
     freedom = x.size // builtins.max(centre.size, 1) - correction
-    squares = sum(distance * distance, axis=axis, keepdims=keepdims)
+    squares = sum(terms, axis=axis, keepdims=keepdims)
     return squares / (freedom if freedom > 0 else math.nan)
