@@ -52,15 +52,16 @@ def official(shared, monkeypatch):
     clear_cache()
 
 
-@pytest.mark.parametrize(("images", "large"), [(1, False), (3, True)])
-def test_the_trained_network_is_the_one_that_denoises(images, large):
-    tensors = random_network(images, large)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-5), ("f2", 3e-3)])
+@pytest.mark.parametrize(("images", "large", "width"), [(1, False, 8), (3, True, 11)])
+def test_the_trained_network_is_the_one_that_denoises(images, large, width, dtype, tolerance):
+    tensors = random_network(images, large, width)
     arrays = layers.arrays_in(tza_bytes(tensors), large)
     parameters = {name: ng.asarray(a, device="cpu") for name, a in arrays.items()}
-    x = np.random.default_rng(0).random((32, 48, 3 * images), np.float32)
+    x = np.random.default_rng(0).random((32, 48, 3 * images)).astype(dtype)
     result = layers.forward(parameters, large, ng.asarray(x.transpose(2, 0, 1)[None], device="cpu"))
     result = np.maximum(result.numpy()[0].transpose(1, 2, 0), 0)
-    assert_allclose(result, network_formula(tensors, x), atol=1e-5)
+    assert_allclose(result, network_formula(tensors, x), atol=tolerance)
 
 
 def test_random_networks_have_the_official_sizes():

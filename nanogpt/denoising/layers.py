@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core, nn
+from .. import _core, nn, ops
 from ..tensor import Tensor, asarray
 
 Arrays = dict[str, NDArray[Any]]
@@ -17,6 +17,7 @@ WIDTHS = {
     "base": "32 32, 48, 64, 80, 96 96, 112 112, 96 96, 64 64, 64 32 3",
     "large": "64 64, 96 96, 128 128, 192 192, 256 256, 192 192, 128 128, 96 96, 64 64 3",
 }
+MATRIX_CHANNELS = 8  # a GPU's matrix units take float16 filters with multiples of this
 
 
 def arrays_in(file: bytes, large: bool) -> Arrays:
@@ -56,6 +57,7 @@ def random_arrays(size: str, image_count: int, rng: np.random.Generator) -> Arra
 def forward(parameters: Mapping[str, Tensor], large: bool, x: Tensor) -> Tensor:
     """From [batch, channels, height, width] to the result before its last ReLU."""
     stages, skips = _core.unet_stages(large), []
+    x = _padded(x, 1, x)  # once, for both layers that read it
     for i, stage in enumerate(stages):
         down, up = i < len(stages) // 2, i > len(stages) // 2
         if down:
@@ -65,12 +67,28 @@ def forward(parameters: Mapping[str, Tensor], large: bool, x: Tensor) -> Tensor:
             if up and layer == stage[0]:
                 x = _convolve_upsampled(x, skips.pop(), weight, bias)
             else:
-                x = nn.conv2d(x, weight, bias, padding=1)
+                x = _convolve(x, weight, bias)
             if down and layer == stage[-1]:
                 x = nn.max_pool2d(x, 2)  # it commutes with ReLU, which then has a quarter to do
             if layer != stages[-1][-1]:
                 x = nn.relu(x)
     return x
+
+
+def _padded(t: Tensor, axis: int, x: Tensor) -> Tensor:
+    """With more channels of zeros, if activations like x are faster for it."""
+    shape = list(t.shape)
+    shape[axis] = -shape[axis] % MATRIX_CHANNELS if x.dtype == np.float16 else 0
+    if not shape[axis]:
+        return t
+    return ops.concat([t, ops.zeros(tuple(shape), dtype=t.dtype, device=t.device)], axis=axis)
+
+
+def _convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """x may be padded already; the result is not."""
+    filters = _padded(_padded(weight, 1, x), 0, x)
+    y = nn.conv2d(_padded(x, 1, x), filters, _padded(bias, 0, x), padding=1)
+    return y if y.shape[1] == len(weight) else y[:, : len(weight)]
 
 
 def _convolve_upsampled(x: Tensor, skip: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -83,4 +101,4 @@ def _convolve_upsampled(x: Tensor, skip: Tensor, weight: Tensor, bias: Tensor) -
     taps = weight[:, :inputs].transpose(1, 0, 2, 3).reshape(-1, 9)
     wide = taps @ asarray(np.kron(reach, reach), device=x.device)
     doubled = nn.conv_transpose2d(x, wide.reshape(inputs, outputs, 4, 4), stride=2, padding=1)
-    return doubled + nn.conv2d(skip, weight[:, inputs:], bias, padding=1)
+    return doubled + _convolve(skip, weight[:, inputs:], bias)
