@@ -305,7 +305,7 @@ def test_ctrl_c_keeps_the_model(device):
         (lambda t: t.fit([TEXT], steps=0), ValueError, "steps"),
         (lambda t: t.fit([TEXT], validation=1.5), ValueError, "1.5"),
         (lambda t: t.fit([1.5]), TypeError, "paths, texts or lists of messages"),
-        (lambda t: ng.Trainer(t.model, optimizer="sgd"), ValueError, "sgd"),
+        (lambda t: ng.Trainer(t.model, optimizer="lion"), ValueError, "lion"),
         (lambda t: ng.Trainer(t.model, learning_rate=float("nan")), ValueError, "nan"),
         (lambda t: ng.Trainer(t.model, batch_size=0), ValueError, "batch_size"),
         (lambda t: ng.train([TEXT], preset="huge"), ValueError, "huge"),
