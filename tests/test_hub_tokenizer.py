@@ -239,3 +239,10 @@ def test_real_tokenisers_agree_with_transformers(name):
         assert ours.encode_prompt(CHAT, continue_last=True) == expected
         assert trained_text(ours, CHAT) == "on the mat<|im_end|>Café 😀<|im_end|>"
         assert ours.decode_conversation(ours.encode_conversation(CHAT)[0]) == CHAT
+
+
+def test_a_library_with_another_interface_is_named(monkeypatch):
+    definition = byte_level_tokenizer().definition
+    monkeypatch.setattr(library, "__version__", "1.0.1")
+    with pytest.raises(MissingExtraError, match=r"below 1\.0, not 1\.0\.1: pip install"):
+        HubTokenizer(definition)

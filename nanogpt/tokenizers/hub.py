@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from ..errors import FormatError, UnknownCharacterWarning, warn
+from ..errors import FormatError, MissingExtraError, UnknownCharacterWarning, warn
 from ..extras import require
 from .base import Decoder, Message, Tokenizer
 from .template import ChatTemplate
@@ -250,6 +250,11 @@ def _runs(messages: Sequence[Message], completion: bool) -> list[list[Message]]:
 
 def _load_backend(definition: str, special_names: Iterable[str]) -> Any:
     library = require("tokenizers", "hub")
+    if not library.__version__.startswith("0."):
+        raise MissingExtraError(
+            f"this needs tokenizers below 1.0, not {library.__version__}: "
+            "pip install 'nanogpt[hub]'"
+        )
     try:
         backend = library.Tokenizer.from_str(definition)
     except BaseException as error:  # it raises plain Exception, and its panics are not even that
