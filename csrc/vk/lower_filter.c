@@ -232,7 +232,7 @@ typedef struct {
     tile tile;
     arguments args; /* with the parts */
     bool gradient;
-    double cost; /* 0 until there is a tile */
+    double cost; /* 0 until a tile has been considered */
 } method;
 
 /* Replaces `best` by the cheapest parts for this tile, if they cost less. */
@@ -250,7 +250,7 @@ static void consider(const ng_vk_caps *caps, const tile *t, method *best) {
 }
 
 static method choose(const ng_vk_caps *caps, const arguments *args, ng_dtype type, bool gradient) {
-    method best = {.args = *args, .gradient = gradient};
+    method best = {.tile = PLAIN_TILES[0], .args = *args, .gradient = gradient};
     bool matrices = caps->tier >= NG_VK_MATRIX && caps->matrix[type].m &&
                     caps->subgroup_size <= INVOCATIONS && (args->inputs | args->columns) % 8 == 0;
     for (int i = 0; matrices && i < NG_COUNT(MATRIX_TILES); i++) {
@@ -334,7 +334,8 @@ static bool emit_join(ng_vk_lowering *lowering, arguments args, ng_operand parti
 bool ng_vk_lower_filter_grad(ng_vk_lowering *lowering) {
     const ng_operand *operands = lowering->node->operands, grid = operands[NG_FILTER_GRAD_GRID];
     const bool depthwise = ng_filter_is_depthwise(&lowering->node->filter);
-    method how = {.args = arguments_of(&lowering->node->filter, operands[NG_FILTER_GRAD_DBIAS])};
+    method how = {.tile = PLAIN_TILES[0],
+                  .args = arguments_of(&lowering->node->filter, operands[NG_FILTER_GRAD_DBIAS])};
     const int64_t groups = depthwise ? plan_channelwise_grad(lowering->caps, &how.args) : 0;
     if (!depthwise) how = choose(lowering->caps, &how.args, grid.dtype, true);
 

@@ -35,7 +35,7 @@ INLINE void finish_tile(int rows, int vectors, bool whole, const gathered_produc
 
 INLINE void finish_across(int rows, int columns, const gathered_product *job, int64_t first,
                           vec sums[MOST_ROWS][PANEL_VECTORS], const float *bias) {
-    float totals[MOST_ROWS * PANEL_VECTORS + LANES];
+    float totals[MOST_ROWS * PANEL_VECTORS + LANES] = {0};
     UNROLL for (int at = 0; at < rows * columns; at += LANES) {
         vec some[LANES];
         UNROLL for (int i = 0; i < LANES; i++) some[i] =
@@ -55,8 +55,6 @@ INLINE void tile(int rows, int vectors, product_kind kind, bool whole, const gat
     vec sums[MOST_ROWS][PANEL_VECTORS];
     UNROLL for (int i = 0; i < rows; i++) {
         a[i] = job->a + job->rows[row_at(job, first, i, whole)];
-        /* Keeps the compiler from redoing this sum for each term, to save registers. */
-        __asm__("" : "+r"(a[i]));
         UNROLL for (int j = 0; j < vectors; j++) sums[i][j] =
             kind == ACROSS ? vec_splat(0) : vec_load(bias + j * LANES);
     }
