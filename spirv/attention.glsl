@@ -13,6 +13,7 @@ layout(constant_id = 5) const bool ROTARY = false;
 layout(constant_id = 6) const bool QK_NORM = false;
 layout(constant_id = 7) const bool CACHED = false;
 layout(constant_id = 8) const bool SHUFFLES = false; // a team lies within a subgroup
+layout(constant_id = 16) const bool SHORT = false;   // see attention_tiles.glsl
 
 // Where the rows of queries, keys or values are in their buffer, in elements.
 struct Strides {
@@ -33,7 +34,7 @@ const uint PIECE_DIMS = 4 * LANES, PIECES = (HEAD + PIECE_DIMS - 1) / PIECE_DIMS
 // A hidden key's score is so far below a row's first maximum that its weight is always zero.
 const float HIDDEN = -1.0e36, NO_MAXIMUM = -1.0e30;
 
-uint sequence() { return p.first_sequence + gl_WorkGroupID.z; }
+uint sequence() { return p.first_sequence + (SHORT ? gl_WorkGroupID.x : gl_WorkGroupID.z); }
 uint team() { return gl_LocalInvocationID.x / LANES; }
 uint lane() { return gl_LocalInvocationID.x % LANES; }
 uint piece_dim(uint piece) { return piece * PIECE_DIMS + 4 * lane(); }

@@ -99,12 +99,15 @@ void store_results(uint first, uint head) {
 
 void main() {
     find_past();
+    load_turns();
     uint head = gl_WorkGroupID.y, kv_head = head / p.group;
     uint first = first_owned(false), query = first + first_subgroup_row();
     uvec2 keys = visible_keys(first);
+    uvec4 quads[QUADS];
+    fetch(quads, ROWS, QUERIES, first, head);
     fetch_keys(keys.x, kv_head);
-    stage_owned(0, QUERIES, first, head);
     stage_places();
+    stage(0, quads, ROWS, first);
     barrier();
     Left queries[DIM_LEFTS];
     load_owned(0, queries);
@@ -113,7 +116,7 @@ void main() {
 
     for (uint key = keys.x; key < keys.y; key += COLUMNS) {
         barrier();
-        stage_fetched();
+        stage_fetched(key);
         barrier();
         if (key + COLUMNS < keys.y) fetch_keys(key + COLUMNS, kv_head);
         [[dont_unroll]] for (uint column = 0; column < COLUMNS; column += STEP)

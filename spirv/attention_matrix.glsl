@@ -24,6 +24,8 @@
 
 #include "attention.glsl"
 #include "attention_tiles.glsl"
+#include "neighbours.glsl"
+#include "quick_pack.glsl"
 
 layout(constant_id = 11) const uint STEP = 32;
 layout(constant_id = 12) const uint M = 16;
@@ -79,6 +81,7 @@ uvec4 source_quad(uint source, uint row, uint dim) {
     uint at = (row + dim) / 8;
 #ifdef GRAD
     if (source == RESULT_GRADS) return result_grad_quads[at];
+    if (source == RESULTS) return result_quads[at];
 #endif
     if (source == QUERIES) return queries_quads[at];
     return source == KEYS ? keys_quads[at] : values_quads[at];
@@ -90,44 +93,81 @@ uvec2 quad_place(uint i) {
     return uvec2(quad / ROW_QUADS, quad % ROW_QUADS);
 }
 
-uvec4 fetch_quad(uint i, uint source, uint first, uint head) {
+const uint QUADS = ((ROWS > COLUMNS ? ROWS : COLUMNS) * ROW_QUADS + THREADS - 1) / THREADS;
+const uint QUADS_AT_ONCE = QUADS < 4 ? QUADS : 4;
+
+uvec4 fetch_quad(uint i, uint rows, uint source, uint first, uint head) {
     uvec2 place = quad_place(i);
+    if (i * THREADS >= rows * ROW_QUADS) return uvec4(0);
     return source_quad(source, source_row(source, first + place.x, head), 8 * place.y);
 }
 
-void stage_quad(uint i, uint tile, uint rows, uvec4 quad) {
-    uvec2 place = quad_place(i);
-    if (rows * ROW_QUADS % THREADS == 0 || place.x < rows)
-        tiles[tile * TILE_QUADS + place.x * PITCH + place.y] = quad;
+// Starts reading this invocation's part of so many rows.
+void fetch(out uvec4 quads[QUADS], uint rows, uint source, uint first, uint head) {
+    REPEAT(i, QUADS, quads[i] = fetch_quad(i, rows, source, first, head));
 }
 
-const uint FETCHES = (COLUMNS * ROW_QUADS + THREADS - 1) / THREADS;
-uvec4 fetched[2][FETCHES];
-
-// Starts reading the COLUMNS rows that stage_fetched() will put in `tile`.
-void fetch(uint tile, uint source, uint first, uint head) {
-    [[unroll]] for (uint i = 0; i < FETCHES; i++)
-        fetched[tile][i] = fetch_quad(i, source, first, head);
+// With PREPARES: the products of the rows that quads i to i + 3 of a and b are in.
+vec4 row_products(uvec4 a[QUADS], uvec4 b[QUADS], uint i) {
+    vec4 sums = vec4(0.0);
+    [[unroll]] for (uint j = 0; j < QUADS_AT_ONCE; j++)
+        sums[j] = dot(unpack4(TYPE, a[i + j].xy), unpack4(TYPE, b[i + j].xy)) +
+                  dot(unpack4(TYPE, a[i + j].zw), unpack4(TYPE, b[i + j].zw));
+    return neighbours_sum(sums, ROW_QUADS);
 }
+
+uvec4 own_turns; // of this invocation's quads, which with PREPARES all have the same column
+
+void load_turns() {
+    if (!PREPARES || !ROTARY) return;
+    [[unroll]] for (uint j = 0; j < 4; j++) own_turns[j] = turns[4 * quad_place(0).y + j];
+}
+
+uvec2 encoded_half(uvec2 bits, uvec2 phases, float r) {
+    vec4 x = r * unpack4(TYPE, bits);
+    if (ROTARY) x = rotated(x, vec4(unit_vector(phases.x), unit_vector(phases.y)));
+    return quick_pack4(TYPE, x);
+}
+
+// As encode(), for the rows of tokens from `first`.
+void encode_quads(inout uvec4 quads[QUADS], uint first) {
+    for (uint i = 0; i < QUADS; i += 4) {
+        vec4 r = vec4(1.0);
+        if (QK_NORM) r = inversesqrt(row_products(quads, quads, i) / HEAD + p.epsilon);
+        [[unroll]] for (uint j = 0; j < QUADS_AT_ONCE; j++) {
+            uvec4 phases = (first + quad_place(i + j).x) * own_turns;
+            quads[i + j] = uvec4(encoded_half(quads[i + j].xy, phases.xy, r[j]),
+                                 encoded_half(quads[i + j].zw, phases.zw, r[j]));
+        }
+    }
+}
+
+void stage(uint tile, uvec4 quads[QUADS], uint rows, uint first) {
+    if (PREPARES && tile == 0 && (ROTARY || QK_NORM)) encode_quads(quads, first);
+    [[unroll]] for (uint i = 0; i < QUADS; i++) {
+        uvec2 place = quad_place(i);
+        if (i * THREADS < rows * ROW_QUADS && (rows * ROW_QUADS % THREADS == 0 || place.x < rows))
+            tiles[tile * TILE_QUADS + place.x * PITCH + place.y] = quads[i];
+    }
+}
+
+uvec4 fetched_0[QUADS], fetched_1[QUADS]; // the next COLUMNS rows of each tile
 
 void fetch_keys(uint key, uint kv_head) {
-    fetch(0, KEYS, key, kv_head);
-    fetch(1, VALUES, key, kv_head);
+    fetch(fetched_0, COLUMNS, KEYS, key, kv_head);
+    fetch(fetched_1, COLUMNS, VALUES, key, kv_head);
 }
 
-void stage_fetched() {
-    [[unroll]] for (uint tile = 0; tile < 2; tile++)
-        [[unroll]] for (uint i = 0; i < FETCHES; i++)
-            stage_quad(i, tile, COLUMNS, fetched[tile][i]);
-}
-
-void stage_owned(uint tile, uint source, uint first, uint head) {
-    const uint QUADS = (ROWS * ROW_QUADS + THREADS - 1) / THREADS;
-    REPEAT(i, QUADS, stage_quad(i, tile, ROWS, fetch_quad(i, source, first, head)));
+void stage_fetched(uint first) {
+    stage(0, fetched_0, COLUMNS, first);
+    stage(1, fetched_1, COLUMNS, first);
 }
 
 void stage_places() {
-    for (uint i = gl_LocalInvocationID.x; i < M * N; i += THREADS) place_table[i] = float(i);
+    [[unroll]] for (uint first = 0; first < M * N; first += THREADS) {
+        uint i = first + gl_LocalInvocationID.x;
+        if (M * N % THREADS == 0 || i < M * N) place_table[i] = float(i);
+    }
 }
 
 void load_owned(uint tile, out Left owned[DIM_LEFTS]) {

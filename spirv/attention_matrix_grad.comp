@@ -13,18 +13,28 @@
 const uint OFFSET_COUNT = ROWS > COLUMNS ? ROWS : COLUMNS;
 shared float offset_table[2 * OFFSET_COUNT];
 vec2 fetched_offsets;
+uvec4 fetched_results[QUADS];
 
 Left owned[2][DIM_LEFTS];
 Sums grads[DIM_SUMS], value_grads[DIM_SUMS];
 
 void fetch_offsets(uint query, uint head) {
+    if (PREPARES) fetch(fetched_results, OFFSET_COUNT, RESULTS, query, head);
     fetched_offsets = query_offsets(query + gl_LocalInvocationID.x, head);
 }
 
-void stage_offsets() {
+void stage_offsets(uvec4 result_grads[QUADS]) {
+    for (uint i = 0; PREPARES && i < QUADS; i += 4) {
+        vec4 products = row_products(fetched_results, result_grads, i);
+        [[unroll]] for (uint j = 0; j < QUADS_AT_ONCE; j++) {
+            uvec2 place = quad_place(i + j);
+            if (place.y == 0 && place.x < OFFSET_COUNT)
+                offset_table[OFFSET_COUNT + place.x] = -products[j];
+        }
+    }
     if (gl_LocalInvocationID.x >= OFFSET_COUNT) return;
     offset_table[gl_LocalInvocationID.x] = fetched_offsets.x;
-    offset_table[OFFSET_COUNT + gl_LocalInvocationID.x] = fetched_offsets.y;
+    if (!PREPARES) offset_table[OFFSET_COUNT + gl_LocalInvocationID.x] = fetched_offsets.y;
 }
 
 // A stride of zero repeats each query's offset along its column or row.
@@ -59,32 +69,51 @@ void add_step(bool owns_keys, uint query, uint key, uint column) {
 }
 
 void take_owned(uint source, uint partner, uint first, uint head) {
-    stage_owned(0, source, first, head);
-    stage_owned(1, partner, first, head);
+    uvec4 quads[QUADS], partners[QUADS];
+    fetch(quads, ROWS, source, first, head);
+    fetch(partners, ROWS, partner, first, head);
     stage_places();
+    stage(0, quads, ROWS, first);
+    stage(1, partners, ROWS, first);
+    if (source == QUERIES) stage_offsets(partners);
     barrier();
     load_owned(0, owned[0]);
     load_owned(1, owned[1]);
 }
 
-void store_shared_row(uint source, uint first, uint row, uint head, vec4 original[PIECES]) {
-    vec4 grad[PIECES];
-    shared_result(row, grad);
-    store_grad(source, first + row, head, grad, original);
-}
+const uint TEAM_ROWS = ROWS / TEAMS, AT_ONCE = TEAM_ROWS < 4 ? TEAM_ROWS : 4;
 
-// The originals are all requested first, so that their latencies overlap.
+// As store_grad(), for a few rows of each team at once, so that their latencies overlap.
 void store_grads(uint source, uint first, uint head, Sums sums[DIM_SUMS]) {
-    const uint TEAM_ROWS = ROWS / TEAMS;
-    vec4 originals[TEAM_ROWS][PIECES];
-    REPEAT(i, TEAM_ROWS, load_original(source, first + i * TEAMS + team(), head, originals[i]));
-    share_results(sums);
-    REPEAT(i, TEAM_ROWS, store_shared_row(source, first, i * TEAMS + team(), head, originals[i]));
+    for (uint turn = 0; turn < TEAM_ROWS; turn += AT_ONCE) {
+        uint row = turn * TEAMS + team();
+        vec4 grads[AT_ONCE][PIECES], originals[AT_ONCE][PIECES];
+        vec4 squares = vec4(0.0), products = vec4(0.0);
+        [[unroll]] for (uint i = 0; i < AT_ONCE; i++)
+            load_original(source, first + row + i * TEAMS, head, originals[i]);
+        if (turn == 0) share_results(sums);
+        [[unroll]] for (uint i = 0; i < AT_ONCE; i++) {
+            shared_result(row + i * TEAMS, grads[i]);
+            if (source == VALUES) continue;
+            scale_row(grads[i], p.scale);
+            rotate_back(grads[i], first + row + i * TEAMS);
+            squares[i] = partial_dot(originals[i], originals[i]);
+            products[i] = partial_dot(originals[i], grads[i]);
+        }
+        bool normed = QK_NORM && source != VALUES;
+        if (normed) squares = neighbours_sum(squares, LANES);
+        if (normed) products = neighbours_sum(products, LANES);
+        [[unroll]] for (uint i = 0; i < AT_ONCE; i++) {
+            uint token = first + row + i * TEAMS;
+            if (normed) norm_grad(grads[i], originals[i], squares[i], products[i]);
+            if (token < p.tokens) qkv_grad_store_row(grad_row(source, token, head), grads[i]);
+        }
+    }
 }
 
 void fetch_queries(uint query, uint head) {
-    fetch(0, QUERIES, query, head);
-    fetch(1, RESULT_GRADS, query, head);
+    fetch(fetched_0, COLUMNS, QUERIES, query, head);
+    fetch(fetched_1, COLUMNS, RESULT_GRADS, query, head);
     fetch_offsets(query, head);
 }
 
@@ -97,8 +126,8 @@ void own_keys(uint kv_head) {
     clear(value_grads);
     while (head < end_head) {
         barrier();
-        stage_fetched();
-        stage_offsets();
+        stage_fetched(next_query);
+        stage_offsets(fetched_1);
         barrier();
         uint query = next_query;
         next_query += COLUMNS;
@@ -117,11 +146,10 @@ void own_queries(uint head) {
     fetch_keys(0, kv_head);
     fetch_offsets(first, head);
     take_owned(QUERIES, RESULT_GRADS, first, head);
-    stage_offsets();
     clear(grads);
     for (uint key = 0; key < end; key += COLUMNS) {
         barrier();
-        stage_fetched();
+        stage_fetched(key);
         barrier();
         if (key + COLUMNS < end) fetch_keys(key + COLUMNS, kv_head);
         [[dont_unroll]] for (uint column = 0; column < COLUMNS; column += STEP)
@@ -131,6 +159,7 @@ void own_queries(uint head) {
 }
 
 void main() {
+    load_turns();
     if (gl_WorkGroupID.y < p.kv_heads) own_keys(gl_WorkGroupID.y);
     else own_queries(gl_WorkGroupID.y - p.kv_heads);
 }

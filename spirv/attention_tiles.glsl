@@ -7,26 +7,32 @@
 //   GRAD, owning queries:      dQ = scale dS K
 //   GRAD, owning keys:         dK = scale dS^T Q,  dV = P^T dO, over all query heads of the group
 // The last two each form S and dS for themselves, so every result has one writer and a fixed order.
+//
+// The grid is tiles by heads by sequences. For SHORT sequences, which stay in cache in any order,
+// it is the other way round, so that all the long sweeps start first. With PREPARES, a matrix
+// kernel does attention_prepare.comp's work on each row that it stages.
 
 layout(constant_id = 9) const uint ROWS = 64;
 layout(constant_id = 10) const uint COLUMNS = 32;
+layout(constant_id = 17) const bool PREPARES = false;
 
+#include "attention_rotary.glsl"
 ROW_INPUT(1, queries, TYPE)
 ROW_INPUT(2, keys, KEY_TYPE)
 ROW_INPUT(3, values, VALUE_TYPE)
 #ifdef GRAD
 // There is no cache, so `values` is all of qkv.
-#include "attention_rotary.glsl"
 ROW_INPUT(4, result_grad, TYPE)
-INPUT(5, offsets, NG_F32)
+INPUT(5, offsets, NG_F32) // or with PREPARES, lse
 ROW_OUTPUT(6, qkv_grad, TYPE)
+ROW_INPUT(7, result, TYPE) // with PREPARES
 #else
 layout(binding = 4, std430) readonly buffer Positions { uint positions[]; };
 ROW_OUTPUT(5, result, TYPE)
 OUTPUT(6, lse, NG_F32)
 #endif
 
-const uint QUERIES = 0, KEYS = 1, VALUES = 2, RESULT_GRADS = 3;
+const uint QUERIES = 0, KEYS = 1, VALUES = 2, RESULT_GRADS = 3, RESULTS = 4;
 
 // Keys count from the earliest that any query sees, so token t's own key is number past + t.
 uint past = 0, new_slot = 0;
@@ -46,7 +52,8 @@ bool is_visible(uint query, uint key) {
 
 // The first owned row. Those with the longest sweeps are started first.
 uint first_owned(bool owns_keys) {
-    return (owns_keys ? gl_WorkGroupID.x : (p.tokens - 1) / ROWS - gl_WorkGroupID.x) * ROWS;
+    uint turn = SHORT ? gl_WorkGroupID.z : gl_WorkGroupID.x;
+    return (owns_keys ? turn : (p.tokens - 1) / ROWS - turn) * ROWS;
 }
 
 // The keys that a workgroup's queries see: from x up to y.
@@ -58,7 +65,7 @@ uvec2 visible_keys(uint first_query) {
 // Where a row starts. Rows past the end repeat the last one, and must be given no weight.
 uint source_row(uint source, uint row, uint head) {
     if (source == QUERIES) return strided_row(p.queries, min(row, p.tokens - 1), head);
-    if (source == RESULT_GRADS) return result_row(min(row, p.tokens - 1), head);
+    if (source >= RESULT_GRADS) return result_row(min(row, p.tokens - 1), head);
     uint slot = new_slot + min(row, past + p.tokens - 1) - past;
     if (CACHED && slot >= p.capacity) slot += int(slot) < 0 ? p.capacity : -p.capacity;
     return strided_row(source == KEYS ? p.keys : p.values, slot, head);
@@ -75,7 +82,8 @@ vec4 source_piece(uint source, uint row, uint dim) {
 #ifdef GRAD
 // What a query's scores and their gradients start from.
 vec2 query_offsets(uint query, uint head) {
-    vec2 offsets = offsets_load2(2 * lse_index(min(query, p.tokens - 1), head));
+    uint at = lse_index(min(query, p.tokens - 1), head);
+    vec2 offsets = PREPARES ? vec2(-offsets_load(at) / p.scale, 0.0) : offsets_load2(2 * at);
     return query < p.tokens ? offsets : vec2(HIDDEN, 0.0);
 }
 

@@ -271,6 +271,7 @@ def attentions():
     for size in (2, 6, 24, 32, 80, 128, 256):
         attention_case(1, 37, 2, 2, size, 1e4, size > 2)
     attention_case(1, 70, 6, 2, 16, 1e5, False)
+    attention_case(2, 30, 6, 2, 16, 1e5, False)
     attention_case(2, 70, 10, 2, 6, 1e4, True)
     attention_case(3, 33, 3, 1, 8, None, True)
     attention_case(1, 260, 1, 1, 64, None, False)

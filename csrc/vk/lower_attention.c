@@ -1,6 +1,7 @@
 /* Attention and its gradient on Vulkan. A single token over a cache is one fused dispatch. Anything
- * else is a pass over single rows (attention_prepare.comp), where there is work for one, and then a
- * tiled kernel, on cooperative matrices if the device has them for the type. */
+ * else is a pass over single rows (attention_prepare.comp), where there is work for one that the
+ * tiles cannot take on, and then a tiled kernel, on cooperative matrices if the device has them for
+ * the type. */
 #include "lower.h"
 
 #include <math.h>
@@ -8,6 +9,8 @@
 
 /* As in spirv/attention.glsl. */
 enum { LANES = 8, PIECE_DIMS = 4 * LANES, PLAIN_THREADS = 128 };
+
+#define SHORT_TILES 4 /* at most, in a short sequence */
 
 /* Specialisation constants: those of every kernel, and then each kind's own. */
 enum {
@@ -22,7 +25,17 @@ enum {
     SHUFFLES,
     OWN_CONSTANTS
 };
-enum { ROWS = OWN_CONSTANTS, COLUMNS, STEP, MATRIX_M, MATRIX_N, MATRIX_K, EMULATED };
+enum {
+    ROWS = OWN_CONSTANTS,
+    COLUMNS,
+    STEP,
+    MATRIX_M,
+    MATRIX_N,
+    MATRIX_K,
+    EMULATED,
+    SHORT,
+    PREPARES
+};
 enum { RESULT_TYPE = OWN_CONSTANTS };
 enum { SPLITS = OWN_CONSTANTS };
 
@@ -43,6 +56,7 @@ typedef struct {
     const ng_vk_caps *caps;
     const ng_attention_params *params;
     bool grad, cached, encoded; /* encoded: rotated or normed */
+    bool tiles_prepare;         /* PREPARES of attention_tiles.glsl */
     ng_operand qkv, turns;
     ng_operand queries, keys, values; /* as attended with: in qkv, the scratch or the cache */
     push_constants push;
@@ -143,12 +157,14 @@ static bool emit(attention_job *job, ng_vk_dispatch *dispatch, int64_t x, int64_
                        "attention: %lld tokens of %lld heads are more than this device can "
                        "dispatch",
                        (long long)params->length, (long long)params->heads);
-    dispatch->groups[0] = (uint32_t)x;
+    int tile_axis = dispatch->constants[SHORT] ? 2 : 0, sequence_axis = 2 - tile_axis;
+    dispatch->groups[tile_axis] = (uint32_t)x;
     dispatch->groups[1] = (uint32_t)y;
-    for (int64_t first = 0; first < params->batch; first += limits[2]) {
+    for (int64_t first = 0; first < params->batch; first += limits[sequence_axis]) {
         job->push.first_sequence = (uint32_t)first;
         memcpy(dispatch->push, &job->push, sizeof job->push);
-        dispatch->groups[2] = (uint32_t)NG_MIN(params->batch - first, limits[2]);
+        dispatch->groups[sequence_axis] =
+            (uint32_t)NG_MIN(params->batch - first, limits[sequence_axis]);
         if (!ng_vk_emit(job->lowering, dispatch)) return false;
     }
     return true;
@@ -224,6 +240,15 @@ static bool choose_tiling(const attention_job *job, matrix_tiling *tiling) {
     return false;
 }
 
+/* Every tile that meets a row then prepares it again, and in the gradient twice as many do. */
+static bool tiles_can_prepare(const attention_job *job) {
+    int64_t size = job->params->head_size;
+    matrix_tiling tiling;
+    return !job->cached && (size == 16 || size == 32 || size == 64) &&
+           choose_tiling(job, &tiling) && tiling.rows == tiling.columns &&
+           job->params->length <= (job->grad ? 1 : SHORT_TILES) * tiling.rows;
+}
+
 static ng_vk_dispatch matrix_dispatch(const attention_job *job, matrix_tiling tiling) {
     static const char *const shaders[2][2][2] = {
         {{"attention_matrix_f16", "attention_matrix_bf16"},
@@ -241,21 +266,23 @@ static ng_vk_dispatch matrix_dispatch(const attention_job *job, matrix_tiling ti
     dispatch.constants[MATRIX_N] = shape.n;
     dispatch.constants[MATRIX_K] = shape.k;
     dispatch.constants[EMULATED] = is_emulated(job);
+    dispatch.constants[SHORT] = job->params->length <= SHORT_TILES * tiling.rows;
+    dispatch.constants[PREPARES] = job->tiles_prepare;
     dispatch.full_subgroups = true;
     return dispatch;
 }
 
 /* `own` are the bindings from 4 on. */
-static bool emit_tiles(attention_job *job, const ng_operand own[3]) {
+static bool emit_tiles(attention_job *job, const ng_operand own[4]) {
     const ng_attention_params *params = job->params;
     matrix_tiling tiling;
     ng_vk_dispatch dispatch =
         choose_tiling(job, &tiling) ? matrix_dispatch(job, tiling) : plain_dispatch(job);
-    if (job->grad) dispatch.bindings[0] = job->turns;
+    dispatch.bindings[0] = job->turns;
     dispatch.bindings[1] = ng_vk_reading(job->queries);
     dispatch.bindings[2] = ng_vk_reading(job->keys);
     dispatch.bindings[3] = ng_vk_reading(job->values);
-    memcpy(dispatch.bindings + 4, own, 3 * sizeof *own);
+    memcpy(dispatch.bindings + 4, own, 4 * sizeof *own);
     return emit(job, &dispatch, ng_ceil_div(params->length, dispatch.constants[ROWS]),
                 params->heads + (job->grad ? params->kv_heads : 0));
 }
@@ -334,11 +361,13 @@ bool ng_vk_lower_attention(ng_vk_lowering *lowering) {
         use_cache(&job, operands[NG_ATTENTION_KEYS], operands[NG_ATTENTION_VALUES]);
     if (job.cached && job.params->length == 1) return emit_decode(&job);
 
-    if (job.encoded) use_scratch(&job);
-    if ((job.encoded || job.cached) &&
-        !emit_prepare(&job, (ng_operand[4]){positions, operands[NG_ATTENTION_VALUES]}))
-        return false;
-    return emit_tiles(&job, (ng_operand[3]){positions, operands[NG_ATTENTION_OUT], lse});
+    job.tiles_prepare = tiles_can_prepare(&job);
+    if (!job.tiles_prepare && (job.encoded || job.cached)) {
+        if (job.encoded) use_scratch(&job);
+        if (!emit_prepare(&job, (ng_operand[4]){positions, operands[NG_ATTENTION_VALUES]}))
+            return false;
+    }
+    return emit_tiles(&job, (ng_operand[4]){positions, operands[NG_ATTENTION_OUT], lse});
 }
 
 bool ng_vk_lower_attention_grad(ng_vk_lowering *lowering) {
@@ -346,13 +375,14 @@ bool ng_vk_lower_attention_grad(ng_vk_lowering *lowering) {
     const ng_attention_params *params = &lowering->node->attention;
     attention_job job =
         start_job(lowering, operands[NG_ATTENTION_GRAD_QKV], operands[NG_ATTENTION_GRAD_TURNS]);
+    ng_operand out = operands[NG_ATTENTION_GRAD_OUT], dout = operands[NG_ATTENTION_GRAD_DOUT];
+    ng_operand lse = operands[NG_ATTENTION_GRAD_LSE], dqkv = operands[NG_ATTENTION_GRAD_DQKV];
+    job.tiles_prepare = tiles_can_prepare(&job);
+    if (job.tiles_prepare) return emit_tiles(&job, (ng_operand[4]){dout, lse, dqkv, out});
+
     if (job.encoded) use_scratch(&job);
-    ng_operand dout = operands[NG_ATTENTION_GRAD_DOUT];
     ng_operand offsets =
         ng_vk_scratch(lowering, NG_F32, 2 * params->batch * params->heads * params->length);
-    return emit_prepare(&job,
-                        (ng_operand[4]){operands[NG_ATTENTION_GRAD_OUT], dout,
-                                        operands[NG_ATTENTION_GRAD_LSE], ng_vk_writing(offsets)}) &&
-           emit_tiles(&job, (ng_operand[3]){dout, ng_vk_reading(offsets),
-                                            operands[NG_ATTENTION_GRAD_DQKV]});
+    return emit_prepare(&job, (ng_operand[4]){out, dout, lse, ng_vk_writing(offsets)}) &&
+           emit_tiles(&job, (ng_operand[4]){dout, ng_vk_reading(offsets), dqkv});
 }
