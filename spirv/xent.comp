@@ -1,7 +1,7 @@
 #version 450
 // NG_OP_XENT. A team owns a row of logits. One pass keeps a running maximum and sum of exponentials
-// in each lane; a second, which finds the row in cache, writes the gradient. A lane writes only
-// what it alone has read, so the gradient may replace the logits.
+// in each lane; a second, which finds the row in registers or in cache, writes the gradient. A lane
+// writes only what it alone has read, so the gradient may replace the logits.
 //
 // variant: xent
 // variant: xent_half HALF
@@ -12,6 +12,7 @@ layout(constant_id = 4) const bool GRAD = false;
 layout(constant_id = 5) const bool SMOOTH = false;
 layout(constant_id = 6) const uint LOGITS_TYPE = NG_F32;
 layout(constant_id = 7) const uint GRAD_TYPE = NG_F32;
+layout(constant_id = 8) const bool HELD = false; // one batch holds the row
 
 layout(push_constant) uniform Push {
     uint rows, vocab, ld;
@@ -44,22 +45,24 @@ void add_batch(uint first, bool inside) {
     EACH_OF_BATCH(i) top = max(top, max_of(v[i]));
     total *= exp(previous - top);
     EACH_OF_BATCH(i) {
-        total += sum_of(exp(v[i] - top));
         if (SMOOTH) logit_sum += sum_of(within(own_chunk(first + i), vocab, v[i], 0.0));
+        v[i] = exp(v[i] - top);
+        total += sum_of(v[i]);
     }
 }
 
-void write_batch(uint first, bool inside) {
-    load_batch(first, inside);
-    float factor = grad_scale / total, offset = grad_scale * smoothing / float(vocab);
+// `factor` turns this lane's exponentials into scaled probabilities.
+void write_batch(uint first, bool inside, float factor) {
+    if (!HELD) load_batch(first, inside);
+    float offset = grad_scale * smoothing / float(vocab);
     EACH_OF_BATCH(i) {
         uint chunk = own_chunk(first + i);
-        vec4 g = exp(v[i] - top) * factor - offset;
+        vec4 g = (HELD ? v[i] : exp(v[i] - top)) * factor - offset;
         if (chunk == target / 4u)
             g -= vec4(equal(columns_of(chunk), uvec4(target))) * grad_scale * (1.0 - smoothing);
         if (target >= vocab) g = vec4(0.0);
-        if (inside) grad_store4(start + 4u * chunk, g);
-        else grad_put(start, chunk, vocab, g);
+        if (!ALIGNED) grad_put(start, chunk, vocab, g);
+        else if (inside || 4u * chunk < vocab) grad_store4(start + 4u * chunk, g);
     }
 }
 
@@ -69,19 +72,19 @@ void main() {
     bool owns_target = target < vocab && target / 4u % TEAM == team_lane();
     float picked = owns_target ? logits_load(start + target) : 0.0;
 
-    uint edge = ALIGNED ? vocab / (4u * TEAM * BATCH) * BATCH : 0u;
-    uint end = ceil_div(vocab, 4u * TEAM);
+    uint edge = ALIGNED && !HELD ? vocab / (4u * TEAM * BATCH) * BATCH : 0u;
+    uint end = HELD ? 1u : ceil_div(vocab, 4u * TEAM);
     for (uint first = 0u; first < edge; first += BATCH) add_batch(first, true);
     for (uint first = edge; first < end; first += BATCH) add_batch(first, false);
-    float own_top = top;
-    top = workgroup_max(top);
-    vec2 sums = workgroup_sum(vec2(total * exp(own_top - top), picked));
+    float row_top = workgroup_max(top), own_share = exp(top - row_top);
+    vec2 sums = workgroup_sum(vec2(total * own_share, picked));
     total = sums.x, picked = sums.y;
-    float loss = log(total) + (top - picked);
+    float loss = log(total) + (row_top - picked);
     if (SMOOTH) loss += smoothing * (picked - workgroup_sum(logit_sum) / float(vocab));
     if (team_row() >= rows) return;
     if (team_lane() == 0u) losses[row] = target < vocab ? loss : 0.0;
     if (!GRAD) return;
-    for (uint first = 0u; first < edge; first += BATCH) write_batch(first, true);
-    for (uint first = edge; first < end; first += BATCH) write_batch(first, false);
+    float factor = grad_scale * own_share / total;
+    for (uint first = 0u; first < edge; first += BATCH) write_batch(first, true, factor);
+    for (uint first = edge; first < end; first += BATCH) write_batch(first, false, factor);
 }

@@ -73,10 +73,11 @@ bool ng_vk_lower_xent(ng_vk_lowering *lowering) {
     const ng_operand *o = lowering->node->operands;
     ng_operand logits = o[NG_XENT_LOGITS], grad = o[NG_XENT_GRAD];
     row_teams teams = teams_for(lowering->caps, p->rows, p->vocab);
+    bool held = teams.lane_chunks <= MOST_HELD;
     ng_vk_dispatch dispatch = {.shader = NG_VK_VARIANT(lowering->caps, "xent"),
-                               .constants = {0, p->ld % 4 == 0, 0, NG_MIN(teams.lane_chunks, 4),
+                               .constants = {0, p->ld % 4 == 0, 0, held ? teams.lane_chunks : 4,
                                              ng_vk_present(grad), p->smoothing != 0,
-                                             ng_vk_type(logits), ng_vk_type(grad)},
+                                             ng_vk_type(logits), ng_vk_type(grad), held},
                                .push = {p->rows, p->vocab, p->ld, ng_vk_float_bits(p->smoothing),
                                         ng_vk_float_bits(p->grad_scale)},
                                .bindings = {logits, o[NG_XENT_TARGETS], o[NG_XENT_LOSSES], grad}};
