@@ -20,19 +20,40 @@ static ng_vk_batch *batch_number(ng_vk_device *device, uint64_t number) {
     return &device->queue.batches[number % NG_VK_BATCHES];
 }
 
-static VkResult create_batch(const ng_vk_device *device, ng_vk_batch *batch) {
-    const VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+/* A timer is a pair of timestamps. There is one for each batch, then one for each profiled step. */
+
+static void start_timer(ng_vk_device *device, VkCommandBuffer commands, uint32_t timer) {
+    VkQueryPool pool = device->queue.timestamps;
+    vkCmdResetQueryPool(commands, pool, 2 * timer, 2);
+    vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, 2 * timer);
+}
+
+static void stop_timer(ng_vk_device *device, VkCommandBuffer commands, uint32_t timer) {
+    vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, device->queue.timestamps,
+                        2 * timer + 1);
+}
+
+static VkResult create_pool(const ng_vk_device *device, VkCommandPool *pool) {
+    const VkCommandPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                           .queueFamilyIndex = device->physical.queue_family};
-    VkResult result = vkCreateCommandPool(device->handle, &pool, NULL, &batch->pool);
+    return vkCreateCommandPool(device->handle, &info, NULL, pool);
+}
+
+static VkResult allocate(const ng_vk_device *device, VkCommandPool pool,
+                         VkCommandBuffer *commands) {
     const VkCommandBufferAllocateInfo one = {.sType =
                                                  VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                             .commandPool = batch->pool,
+                                             .commandPool = pool,
                                              .commandBufferCount = 1};
-    if (result == VK_SUCCESS)
-        result = vkAllocateCommandBuffers(device->handle, &one, &batch->commands);
-    if (result == VK_SUCCESS)
-        result = vkAllocateCommandBuffers(device->handle, &one, &batch->closing);
+    return vkAllocateCommandBuffers(device->handle, &one, commands);
+}
+
+static VkResult create_batch(const ng_vk_device *device, ng_vk_batch *batch) {
     const VkFenceCreateInfo fence = {.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
+    VkResult result = create_pool(device, &batch->pool);
+    if (result == VK_SUCCESS) result = allocate(device, batch->pool, &batch->commands);
+    if (result == VK_SUCCESS) result = allocate(device, batch->pool, &batch->opening);
+    if (result == VK_SUCCESS) result = allocate(device, batch->pool, &batch->closing);
     if (result == VK_SUCCESS) result = vkCreateFence(device->handle, &fence, NULL, &batch->fence);
     return result;
 }
@@ -72,19 +93,6 @@ void ng_vk_destroy_queue(ng_vk_device *device) {
 static bool check_or_lose(ng_vk_device *device, VkResult result, const char *action) {
     device->lost |= result < VK_SUCCESS;
     return ng_vk_check(device, result, action);
-}
-
-/* A timer is a pair of timestamps. There is one for each batch, then one for each profiled step. */
-
-static void start_timer(ng_vk_device *device, VkCommandBuffer commands, uint32_t timer) {
-    VkQueryPool pool = device->queue.timestamps;
-    vkCmdResetQueryPool(commands, pool, 2 * timer, 2);
-    vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, 2 * timer);
-}
-
-static void stop_timer(ng_vk_device *device, VkCommandBuffer commands, uint32_t timer) {
-    vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, device->queue.timestamps,
-                        2 * timer + 1);
 }
 
 static double read_timer(const ng_vk_device *device, uint32_t timer) {
@@ -150,15 +158,19 @@ static ng_vk_batch *begin_batch(ng_vk_device *device) {
     batch->begun = true;
     batch->steps = batch->staged_bytes = queue->unordered.count = 0;
     ng_vk_barrier(batch->commands, NG_VK_BETWEEN_ANY);
-    if (device->physical.timestamp_bits)
-        start_timer(device, batch->commands, queue->submitted % NG_VK_BATCHES);
     return batch;
 }
 
-static bool record_closing(ng_vk_device *device, ng_vk_batch *batch) {
-    if (!ng_vk_begin_commands(device, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT, batch->closing))
+static bool record_timer(ng_vk_device *device, ng_vk_batch *batch) {
+    const VkCommandBufferUsageFlags once = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT;
+    uint32_t timer = device->queue.submitted % NG_VK_BATCHES;
+    if (!ng_vk_begin_commands(device, once, batch->opening)) return false;
+    ng_vk_barrier(batch->opening, NG_VK_BETWEEN_ANY);
+    start_timer(device, batch->opening, timer);
+    if (!check_or_lose(device, vkEndCommandBuffer(batch->opening), "record commands") ||
+        !ng_vk_begin_commands(device, once, batch->closing))
         return false;
-    stop_timer(device, batch->closing, device->queue.submitted % NG_VK_BATCHES);
+    stop_timer(device, batch->closing, timer);
     return check_or_lose(device, vkEndCommandBuffer(batch->closing), "record commands");
 }
 
@@ -169,10 +181,11 @@ bool ng_vk_submit(ng_vk_device *device, const VkCommandBuffer *prerecorded, size
     if (!batch->begun && !count) return true;
     batch->timed = device->physical.timestamp_bits &&
                    batch->cost + cost >= queue->speed * SHORTEST_TIMED_SECONDS;
-    if (batch->timed && !(begin_batch(device) && record_closing(device, batch))) return false;
+    if (batch->timed && !(begin_batch(device) && record_timer(device, batch))) return false;
 
-    VkCommandBuffer buffers[NG_VK_MAX_PRERECORDED + 2];
+    VkCommandBuffer buffers[NG_VK_MAX_PRERECORDED + 3];
     VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .pCommandBuffers = buffers};
+    if (batch->timed) buffers[info.commandBufferCount++] = batch->opening;
     if (batch->begun) {
         if (!check_or_lose(device, vkEndCommandBuffer(batch->commands), "record commands"))
             return false;

@@ -152,7 +152,8 @@ void ng_vk_barrier(VkCommandBuffer commands, ng_vk_barrier_kind kind);
 /* One submission: eager commands, then any prerecorded command buffers. */
 typedef struct {
     VkCommandPool pool;
-    VkCommandBuffer commands, closing;
+    VkCommandBuffer commands;
+    VkCommandBuffer opening, closing; /* start and stop its timer, if it is timed */
     VkDescriptorPool descriptors;
     VkFence fence;
     bool begun, timed;

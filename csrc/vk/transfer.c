@@ -7,6 +7,7 @@
 
 #define SLICE_BYTES ((size_t)8 << 20)
 #define COPY_GRAIN ((int64_t)128 << 10) /* bytes */
+#define MOST_INLINE_BYTES 8192          /* beyond this a copy is quicker */
 #define PAGE_BYTES 4096
 
 typedef enum { UPLOAD, DOWNLOAD } direction;
@@ -93,8 +94,23 @@ static bool submit_slice(ng_vk_device *device, direction way, const ng_buffer *b
     return true;
 }
 
+/* The data travels among the commands, which spares the device a read of host memory. */
+static bool write_inline(ng_vk_device *device, const ng_buffer *buffer, size_t offset,
+                         const void *data, size_t bytes) {
+    size_t begin = buffer->offset + offset;
+    const ng_vk_range range = {buffer->handle, begin, begin + bytes, true};
+    size_t taken = (size_t)ng_round_up((int64_t)bytes, NG_VK_ALIGNMENT);
+    ng_vk_batch *batch = ng_vk_batch_with_room(device, 0, taken);
+    if (!batch || !ng_vk_order(device, &range, 1)) return false;
+    batch->staged_bytes += taken;
+    vkCmdUpdateBuffer(batch->commands, buffer->handle, begin, bytes, data);
+    return true;
+}
+
 bool ng_vk_write(ng_vk_device *device, ng_buffer *buffer, size_t offset, const void *data,
                  size_t bytes) {
+    if (bytes <= MOST_INLINE_BYTES && (offset | bytes) % 4 == 0)
+        return write_inline(device, buffer, offset, data, bytes);
     if (bytes <= NG_VK_BATCH_STAGING) {
         char *staging = copy_in_batch(device, UPLOAD, buffer, offset, bytes);
         if (staging) memcpy(staging, data, bytes);
