@@ -2,14 +2,13 @@
 
 #include <stdlib.h>
 
-#include "ops/ops.h"
-
 typedef struct {
     ng_tensor *tensor, *gradient; /* one reference each */
 } pending_gradient;
 
 struct ng_backward {
     NG_LIST(pending_gradient) pending;
+    ng_product_group postponed;
 };
 
 static _Thread_local bool disabled;
@@ -63,6 +62,7 @@ static pending_gradient *find(ng_backward *pass, const ng_tensor *t) {
 
 ng_tensor *ng_gradient_so_far(ng_backward *pass, const ng_tensor *input) {
     pending_gradient *entry = find(pass, input);
+    if (entry) ng_group_await(&pass->postponed, entry->gradient);
     return entry ? entry->gradient : NULL;
 }
 
@@ -76,6 +76,13 @@ void ng_set_gradient(ng_backward *pass, ng_tensor *input, ng_tensor *total) {
         ng_retain(input);
         ng_retain(total);
     }
+}
+
+void ng_set_gradient_later(ng_backward *pass, ng_tensor *input, ng_tensor *total,
+                           ng_product product) {
+    ng_group_add(&pass->postponed, product);
+    if (total && total->dtype != input->dtype) ng_group_await(&pass->postponed, total);
+    ng_set_gradient(pass, input, total);
 }
 
 void ng_add_gradient(ng_backward *pass, ng_tensor *input, ng_tensor *part) {
@@ -124,6 +131,7 @@ bool ng_backpropagate(ng_tensor *root, ng_tensor *seed, ng_deliver *deliver, voi
     while (pass.pending.count) {
         size_t scope = ng_scope_open();
         pending_gradient next = take_newest(&pass);
+        ng_group_await(&pass.postponed, next.gradient);
         if (!ng_failed() && !ng_interrupted()) {
             if (next.tensor->leaf)
                 deliver(context, next.tensor, next.gradient);
@@ -134,6 +142,7 @@ bool ng_backpropagate(ng_tensor *root, ng_tensor *seed, ng_deliver *deliver, voi
         ng_release(next.gradient);
         ng_scope_close(scope);
     }
+    ng_group_emit(&pass.postponed);
     free(pass.pending.items);
     ng_set_grad_enabled(was_enabled);
     return !ng_failed();

@@ -2,7 +2,7 @@
 #ifndef NG_AUTOGRAD_H
 #define NG_AUTOGRAD_H
 
-#include "tensor.h"
+#include "ops/product_group.h"
 
 #define NG_ORIGIN_INPUTS 4
 #define NG_ORIGIN_SAVED 4
@@ -43,6 +43,9 @@ bool ng_wants(const ng_tensor *input);
 ng_tensor *ng_gradient_so_far(ng_backward *pass, const ng_tensor *input);
 void ng_set_gradient(ng_backward *pass, ng_tensor *input, ng_tensor *total);
 void ng_add_gradient(ng_backward *pass, ng_tensor *input, ng_tensor *part);
+/* For a total that `product` has yet to fill. It waits for company: see product_group.h. */
+void ng_set_gradient_later(ng_backward *pass, ng_tensor *input, ng_tensor *total,
+                           ng_product product);
 
 /* Walks back from `root`, whose gradient is `seed`, and frees the graph behind it. Calls `deliver`
  * with the gradient of each leaf that it reaches. */

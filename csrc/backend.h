@@ -24,17 +24,18 @@ typedef struct {
     size_t memory;
     _Atomic bool broken; /* its driver could not open it, and `absence` says why */
     /* The rest holds once the device is open. */
-    size_t alignment;        /* of operand offsets: a power of two, at most 256 */
-    size_t max_buffer;       /* bytes of one allocation */
-    size_t max_operand;      /* bytes of one operand, scratch included */
-    int reuse_distance;      /* nodes before a plan reuses memory, so that neighbours can overlap */
-    bool host_memory;        /* buffers are host addresses, and work is done when a call returns */
-    bool half_activations;   /* see node.h */
-    bool half_storage;       /* f16, bf16 and i8 operands work at all */
-    bool int8_products;      /* see NG_OP_MATMUL */
-    bool strided_filters;    /* see NG_OP_FILTER */
-    ng_dtype fastest_matmul; /* the type that precision="auto" trains in */
-    bool fast_f16;           /* f16 products beat f32 ones */
+    size_t alignment;   /* of operand offsets: a power of two, at most 256 */
+    size_t max_buffer;  /* bytes of one allocation */
+    size_t max_operand; /* bytes of one operand, scratch included */
+    int reuse_distance; /* nodes before a plan reuses memory, so that neighbours can overlap */
+    int64_t products_at_once; /* elements of results that it works on together, or 0 */
+    bool host_memory;         /* buffers are host addresses, and work is done when a call returns */
+    bool half_activations;    /* see node.h */
+    bool half_storage;        /* f16, bf16 and i8 operands work at all */
+    bool int8_products;       /* see NG_OP_MATMUL */
+    bool strided_filters;     /* see NG_OP_FILTER */
+    ng_dtype fastest_matmul;  /* the type that precision="auto" trains in */
+    bool fast_f16;            /* f16 products beat f32 ones */
 } ng_device;
 
 struct ng_backend {

@@ -128,7 +128,10 @@ typedef struct {
  * NG_OP_MATVEC's W.
  *
  * Weights are stored [n, k], so a layer's forward pass has `transpose_b`, its input gradient has
- * neither, and its weight gradient has `transpose_a`, a long k and an f32 result. */
+ * neither, and its weight gradient has `transpose_a`, a long k and an f32 result.
+ *
+ * `share` is a hint, or 0: this product is so much of the work of a run of them, which are meant to
+ * start together with the first. */
 enum {
     NG_MATMUL_A,
     NG_MATMUL_B,
@@ -143,7 +146,7 @@ typedef struct {
     int64_t batch, m, n, k, lda, ldb, ldc, batch_a, batch_b;
     bool transpose_a, transpose_b, slope;
     int activation;
-    float alpha;
+    float alpha, share;
 } ng_matmul_params;
 
 /* A layer on at most NG_FEW_ROWS rows, for decoding. All but W is f32.
@@ -535,6 +538,9 @@ typedef struct {
 
 const char *ng_op_name(ng_op op);
 bool ng_node_writes(const ng_node *node, int operand);
+static inline bool ng_node_in_group(const ng_node *node) {
+    return node->op == NG_OP_MATMUL && node->matmul.share > 0;
+}
 /* Estimates, for profiles and for cutting work into pieces. */
 double ng_node_flops(const ng_node *node);
 double ng_node_bytes(const ng_node *node);

@@ -163,6 +163,14 @@ static bool is_sole_use(const ng_recorded *s, int use) {
     return true;
 }
 
+/* Products that run together must not reuse each other's memory. */
+static size_t first_alongside(const ng_recording *r, size_t at) {
+    while (at && ng_node_in_group(&r->steps.items[at].node) &&
+           ng_node_in_group(&r->steps.items[at - 1].node))
+        at--;
+    return at;
+}
+
 /* Goes backwards, so that a step whose results nothing reads can be dropped on the way. */
 static void find_lifetimes(ng_recording *r, ng_lifetime *lives) {
     memset(lives, 0, r->values.count * sizeof *lives);
@@ -178,7 +186,7 @@ static void find_lifetimes(ng_recording *r, ng_lifetime *lives) {
             slot(&s->node, i)->last_use = !life->bytes && is_sole_use(s, i);
             if (!life->bytes) life->last = at + (size_t)r->device->reuse_distance;
             life->bytes = s->storage[i]->bytes;
-            life->first = at;
+            life->first = first_alongside(r, at);
         }
     }
 }

@@ -72,6 +72,7 @@ void main() {
     float factor = product_factor();
     [[unroll]] for (uint i = 0u; i < OWN_M; i++)
         [[unroll]] for (uint j = 0u; j < BLOCKS_N; j++) sums[i][j] = vec4(0.0);
+    fetch_first_step();
     multiply_steps(false);
     [[unroll]] for (uint i = 0u; i < BLOCKS_M; i++)
         [[unroll]] for (uint j = 0u; j < BLOCKS_N; j++) finish_block(i, j, factor);

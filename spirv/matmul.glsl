@@ -1,5 +1,6 @@
 // What all kernels of NG_OP_MATMUL share: their arguments and the epilogue, which takes four
 // neighbouring sums of a row to `out` and `pre` by the formula in node.h.
+#include "quick_pack.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint OUT_TYPE = NG_F32;
@@ -27,6 +28,7 @@ layout(push_constant, std430) uniform Arguments {
     uint splits, split_k; // k is cut into `splits` pieces of `split_k`
     uint has_scale;
     float alpha;
+    float epsilon; // of matmul_norm.glsl
     Radix radices[4]; // of the index that says which part of the work is whose, lowest first
 } args;
 
@@ -84,16 +86,6 @@ Addends load_addends(uint plane, uvec2 at) {
 
 vec4 slope_at(vec4 pre) {
     return ACTIVATION == NG_ACT_RELU2 ? 2.0 * sqrt(pre) : activation_slope(ACTIVATION, pre);
-}
-
-// Drivers' own conversions to bf16 truncate, and rounding with integers takes as long as a short
-// product. So this adds and removes 1.5 * 2^16 times each number's power of two, and the adder
-// rounds to nearest even. Only beyond 2^110 does it truncate.
-uvec2 quick_bf16(vec4 v) {
-    vec4 power = uintBitsToFloat(min(floatBitsToUint(v) & 0x7F800000u, 0x76800000u));
-    precise vec4 rounded = fma(power, vec4(-98304.0), fma(power, vec4(98304.0), v));
-    uvec4 bits = floatBitsToUint(rounded);
-    return (bits.xz >> 16) | (bits.yw & 0xFFFF0000u);
 }
 
 #define STORE_FOUR(id, type, index, v)                                                             \

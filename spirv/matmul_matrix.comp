@@ -19,6 +19,7 @@
 
 const uint PIECE = 8u;
 #include "matmul_steps.glsl"
+#include "matmul_norm.glsl"
 
 layout(constant_id = 19) const uint OWN_M = 32u;
 layout(constant_id = 20) const uint OWN_N = 32u;
@@ -137,11 +138,12 @@ void main() {
     float factor = product_factor();
     [[unroll]] for (uint i = 0u; i < DOWN; i++)
         [[unroll]] for (uint j = 0u; j < ACROSS; j++) sums[i][j] = Sums(0.0);
+    fetch_first_step();
+    if (NORM != NO_NORM) norm_fetched_rows();
     multiply_steps(true);
     // The last step hides the wait for the epilogue's first loads.
     vec4 bias = load_bias(result_place(0u, 0u).y);
     load_strip(0u);
-    barrier();
     multiply();
     barrier();
 

@@ -5,6 +5,7 @@
 
 layout(constant_id = 17) const bool IN_ALIGNED = true; // stored rows start on multiples of PIECE
 layout(constant_id = 18) const bool RAGGED = true;     // k is no multiple of TILE_K
+layout(constant_id = 25) const bool ONE_STEP = false;  // k is at most TILE_K
 
 EARLY_INPUT(0, a, A_TYPE)
 EARLY_INPUT(1, b, B_TYPE)
@@ -90,20 +91,29 @@ void stash() {
         stash_piece(side_of(piece), place_of(piece), fetched[piece]);
 }
 
-// The step that may be ragged goes first, so that the loop needs no test of bounds. Its fetch has
-// no condition either, which would cost a copy of every register. With `but_last`, the last step is
-// left in shared memory, before its barrier, for the kernel to multiply.
-void multiply_steps(bool but_last) {
-    uint k = tile.k_begin, last_k = k + (tile.k_end - k - 1u) / TILE_K * TILE_K;
+uint last_k() {
+    return ONE_STEP ? 0u : tile.k_begin + (tile.k_end - tile.k_begin - 1u) / TILE_K * TILE_K;
+}
+
+// The step that may be ragged goes first, so that the loop needs no test of bounds.
+void fetch_first_step() {
     find_starts();
-    fetch(last_k);
-    if (RAGGED) trim(last_k);
-    [[dont_unroll]] for (; but_last ? k < last_k : k <= last_k; k += TILE_K) {
-        stash();
+    fetch(last_k());
+    if (RAGGED) trim(last_k());
+}
+
+// With `but_last`, the last step is left in shared memory for the kernel to multiply. A fetch has
+// no condition, which would cost a copy of every register. A barrier parts it from the stash before
+// it: else NVIDIA's compiler exchanges them, and that stash waits for the loads of both steps.
+void multiply_steps(bool but_last) {
+    stash();
+    barrier();
+    uint end = but_last ? last_k() : last_k() + 1u;
+    [[dont_unroll]] for (uint k = tile.k_begin; k < end; k += TILE_K) {
         fetch(k);
-        barrier();
         multiply();
         barrier();
+        stash();
+        barrier();
     }
-    if (but_last) stash();
 }

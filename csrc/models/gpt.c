@@ -113,6 +113,6 @@ ng_tensor *ng_gpt_logits(const ng_gpt *gpt, ng_tensor *x) {
 }
 
 ng_tensor *ng_gpt_loss(const ng_gpt *gpt, ng_tensor *x, ng_tensor *targets, float smoothing) {
-    ng_tensor *features = ng_norm(x, norm(gpt, NO_BLOCK, "final_rms_norm"), gpt->compute);
-    return ng_linear_cross_entropy(features, output_layer(gpt), targets, smoothing, gpt->compute);
+    ng_norm_layer last = norm(gpt, NO_BLOCK, "final_rms_norm");
+    return ng_linear_cross_entropy(x, &last, output_layer(gpt), targets, smoothing, gpt->compute);
 }

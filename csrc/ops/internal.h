@@ -51,6 +51,9 @@ static inline ng_tensor *ng_join(ng_tensor *a, ng_tensor *b, int axis) {
 /* Fills a new tensor, with a gradient (map.c). */
 ng_tensor *ng_copy_into(ng_tensor *out, ng_tensor *t);
 
+/* The matrix whose transpose t is, if its gradient is to go there, and else NULL (view.c). */
+ng_tensor *ng_transposed_from(const ng_tensor *t);
+
 /* t computed once more if a norm made it, and else NULL (norm.c). */
 ng_tensor *ng_norm_again(const ng_tensor *t);
 

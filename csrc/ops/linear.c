@@ -35,15 +35,21 @@ ng_tensor *ng_product_weights(ng_layer layer, ng_dtype compute) {
 void ng_add_weight_gradient(ng_backward *pass, ng_tensor *weight, ng_tensor *x, ng_tensor *dy,
                             ng_tensor *scale, float alpha) {
     if (!ng_wants(weight) || ng_add_low_rank_gradient(pass, weight, x, dy, scale, alpha)) return;
+    /* Through a view, such as a tied embedding's, the product could not wait for its group. */
+    ng_tensor *viewed = ng_transposed_from(weight);
+    if (viewed) {
+        ng_add_weight_gradient(pass, viewed, dy, x, scale, alpha);
+        return;
+    }
     ng_tensor *so_far = ng_gradient_so_far(pass, weight), *total = ng_empty_like(weight, NG_F32);
     bool columns = total && ng_is_column_major(total);
-    ng_emit_product((ng_product){.a = ng_transpose(columns ? dy : x),
-                                 .b = columns ? x : dy,
-                                 .scale = scale,
-                                 .alpha = alpha,
-                                 .residual = columns ? ng_transpose(so_far) : so_far,
-                                 .out = columns ? ng_transpose(total) : total});
-    ng_set_gradient(pass, weight, total);
+    ng_product product = {.a = ng_transpose(columns ? dy : x),
+                          .b = columns ? x : dy,
+                          .scale = scale,
+                          .alpha = alpha,
+                          .residual = columns ? ng_transpose(so_far) : so_far,
+                          .out = columns ? ng_transpose(total) : total};
+    ng_set_gradient_later(pass, weight, total, product);
 }
 
 /* Beside f32 products, repeating a norm costs next to nothing, and a program then need not keep its
@@ -131,10 +137,11 @@ static ng_tensor *product(ng_tensor *x, ng_layer layer, const ng_linear_options 
     ng_dtype compute = ng_act_type(device, o->compute);
     bool tracked = tracks_any(x, layer, o);
     ng_shape shape = result_shape(x, layer, false);
-    x = o->norm ? ng_norm(x, *o->norm, compute) : ng_cast(x, compute);
     bool scaled = layer.scales && device->int8_products && !tracked &&
                   ng_is_column_major(layer.weight) && ng_dim(layer.weight, 1) > 1;
     ng_tensor *weight = scaled ? layer.weight : ng_product_weights(layer, compute);
+    /* Straight before the product, which a back end may then join it to. */
+    x = o->norm ? ng_norm(x, *o->norm, compute) : ng_cast(x, compute);
     ng_tensor *rows = ng_rows(ng_detach(x));
     ng_tensor *out = ng_empty(device, ng_act_type(device, result_type(o)), shape);
     bool slope_from_result = give && o->activation == NG_ACT_RELU2;

@@ -116,13 +116,13 @@ static int64_t rows_per_chunk(const ng_tensor *x, int64_t vocab) {
     return ng_ceil_div(rows, ng_ceil_div(rows, most));
 }
 
-ng_tensor *ng_linear_cross_entropy(ng_tensor *x, ng_layer layer, ng_tensor *targets,
-                                   float smoothing, ng_dtype compute) {
+ng_tensor *ng_linear_cross_entropy(ng_tensor *x, const ng_norm_layer *norm, ng_layer layer,
+                                   ng_tensor *targets, float smoothing, ng_dtype compute) {
     if (!ng_check_layer(x, layer) || !check_targets(x, targets, smoothing)) return NULL;
     bool fused = !layer.bias && ng_size(layer.weight) && !ng_cut_point(layer.weight, 1);
     compute = ng_act_type(x->device, compute);
-    ng_tensor *rows = ng_rows(ng_cast(x, compute));
     ng_tensor *factor = fused ? ng_product_weights(layer, compute) : NULL;
+    ng_tensor *rows = ng_rows(norm ? ng_norm(x, *norm, compute) : ng_cast(x, compute));
     targets = ng_reshape(targets, NG_SHAPE(-1));
     if (ng_failed()) return NULL;
     int64_t count = ng_dim(rows, 0), chunk = rows_per_chunk(rows, ng_dim(layer.weight, 1));

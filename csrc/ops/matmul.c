@@ -49,7 +49,8 @@ ng_tensor *ng_emit_product(ng_product p) {
                                .transpose_b = b.transposed,
                                .slope = p.slope,
                                .activation = p.activation,
-                               .alpha = p.alpha == 0 ? 1 : p.alpha}};
+                               .alpha = p.alpha == 0 ? 1 : p.alpha,
+                               .share = p.share}};
     bool ok = ng_emit(node, (ng_operands){{[NG_MATMUL_A] = a.tensor,
                                            [NG_MATMUL_B] = b.tensor,
                                            [NG_MATMUL_BIAS] = ng_dense(p.bias, NG_F32),

@@ -127,6 +127,7 @@ typedef struct {
     int activation;
     bool slope;
     float alpha; /* 0 means 1 */
+    float share; /* see NG_OP_MATMUL */
 } ng_product;
 ng_tensor *ng_emit_product(ng_product product);
 
@@ -183,9 +184,10 @@ ng_tensor *ng_embed(ng_embedding embedding, ng_tensor *ids, ng_dtype dtype);
 
 /* The mean cross-entropy over the targets that are not negative; 0 if there is none. */
 ng_tensor *ng_cross_entropy(ng_tensor *logits, ng_tensor *targets, float smoothing);
-/* The same for the logits x @ layer.weight, in less time and memory. */
-ng_tensor *ng_linear_cross_entropy(ng_tensor *x, ng_layer layer, ng_tensor *targets,
-                                   float smoothing, ng_dtype compute);
+/* The same for the logits x @ layer.weight, in less time and memory. Any norm is applied to x
+ * first. */
+ng_tensor *ng_linear_cross_entropy(ng_tensor *x, const ng_norm_layer *norm, ng_layer layer,
+                                   ng_tensor *targets, float smoothing, ng_dtype compute);
 
 /* ---- Dropout (dropout.c) ---- */
 

@@ -91,6 +91,13 @@ ng_tensor *ng_transpose(ng_tensor *t) {
     return ng_permute(t, axes);
 }
 
+ng_tensor *ng_transposed_from(const ng_tensor *t) {
+    const ng_origin *origin = t->origin;
+    bool transposed =
+        origin && origin->backward == permute_backward && t->shape.ndim == 2 && origin->numbers[0];
+    return transposed ? origin->inputs[0] : NULL;
+}
+
 static void slice_backward(ng_backward *pass, const ng_origin *origin, ng_tensor *dy) {
     ng_tensor *t = origin->inputs[0];
     ng_tensor *dx =

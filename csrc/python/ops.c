@@ -186,8 +186,9 @@ NG_FUNCTION(cross_entropy) {
     ng_layer layer = {0};
     float smoothing;
     NG_PARSE("O&O&f|O&", TENSOR(x), TENSOR(targets), &smoothing, OPTIONAL(layer.weight));
-    NG_RETURN_TENSOR(layer.weight ? ng_linear_cross_entropy(x, layer, targets, smoothing, x->dtype)
-                                  : ng_cross_entropy(x, targets, smoothing));
+    NG_RETURN_TENSOR(layer.weight
+                         ? ng_linear_cross_entropy(x, NULL, layer, targets, smoothing, x->dtype)
+                         : ng_cross_entropy(x, targets, smoothing));
 }
 
 NG_FUNCTION(dropout) {

@@ -1,4 +1,4 @@
-/* Runs of a plan's nodes that decoding does in fewer dispatches than their own lowerings take. */
+/* Runs of a plan's nodes that can be done in fewer dispatches than their own lowerings take. */
 #ifndef NG_VK_FUSE_H
 #define NG_VK_FUSE_H
 
@@ -20,6 +20,7 @@ typedef struct {
 size_t ng_vk_fuse_sublayer(ng_vk_fusion *fusion, const ng_node *first, ng_vk_dispatch *dispatch);
 size_t ng_vk_fuse_thin_product(const ng_vk_fusion *fusion, const ng_node *first,
                                ng_vk_dispatch *dispatch);
+size_t ng_vk_fuse_norm(const ng_vk_fusion *fusion, const ng_node *first, ng_vk_dispatch *dispatch);
 
 /* The dispatch of matvec_row.comp for an NG_OP_MATVEC, whose x may be in `parts`, if that fits. */
 bool ng_vk_matvec_by_row(const ng_vk_caps *caps, const ng_node *node, ng_operand parts,

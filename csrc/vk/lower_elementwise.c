@@ -98,7 +98,7 @@ bool ng_vk_lower_embed_grad(ng_vk_lowering *lowering) {
     int64_t rows = p->batch * p->length, table = p->vocab * p->width;
     int64_t most_parts = NG_MIN(16 * (int64_t)caps->compute_units / p->vocab,
                                 (int64_t)caps->max_operand / 4 / table);
-    int64_t part_rows = NG_MAX(ng_round_up(ng_ceil_div(rows, NG_MAX(most_parts, 1)), 4), 512);
+    int64_t part_rows = NG_MAX(ng_round_up(ng_ceil_div(rows, NG_MAX(most_parts, 1)), 4), 1024);
     int64_t parts = ng_ceil_div(rows, part_rows), chunks = ng_vk_chunks(p->width);
 
     ng_operand dtable = o[NG_EMBED_GRAD_DTABLE], residual = o[NG_EMBED_GRAD_RESIDUAL];

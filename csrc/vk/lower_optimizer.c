@@ -6,7 +6,7 @@ bool ng_vk_lower_squares(ng_vk_lowering *lowering) {
     const ng_operand *o = lowering->node->operands;
     int64_t part_chunks = ng_ceil_div(ng_vk_chunks(p->count), p->parts);
     ng_vk_dispatch dispatch = {.shader = NG_VK_VARIANT(lowering->caps, "squares"),
-                               .constants = {ng_vk_threads(lowering->caps, 512), true},
+                               .constants = {ng_vk_threads(lowering->caps, 128), true},
                                .push = {p->count, p->parts, part_chunks},
                                .bindings = {o[NG_SQUARES_X], o[NG_SQUARES_PARTIALS]}};
     return ng_vk_chunked(lowering, &dispatch, p->parts);

@@ -1,7 +1,8 @@
 /* Plans: steps sorted into levels and recorded once into command buffers.
  *
  * A step's level is one more than that of the latest step it has a hazard with. Steps of one level
- * have no barrier between them, so the device overlaps them. */
+ * have no barrier between them, so the device overlaps them. A group of products (`share` in
+ * node.h) is kept at one level. */
 #include <stdlib.h>
 
 #include "runtime.h"
@@ -36,6 +37,10 @@ static bool commits(const ng_plan *plan, const ng_vk_step *step) {
     return step->node >= plan->nodes + plan->commit;
 }
 
+static bool starts_with_group(const ng_vk_step *step) {
+    return step->first && ng_node_in_group(step->node);
+}
+
 static int by_level(const void *left, const void *right) {
     const slot *a = left, *b = right;
     if (a->level != b->level) return a->level < b->level ? -1 : 1;
@@ -46,18 +51,20 @@ static int by_level(const void *left, const void *right) {
 static slot *schedule(const ng_plan *plan) {
     slot *slots = ng_calloc(plan->steps.count, sizeof *slots);
     if (!slots) return NULL;
-    size_t last_stoppable = 0;
+    size_t last_stoppable = 0, group_level = 0;
     for (size_t i = 0; i < plan->steps.count; i++) {
         slot *next = &slots[i];
         next->step = &plan->steps.items[i];
         next->range_count = (size_t)ng_vk_step_ranges(next->step, next->ranges);
         if (commits(plan, next->step)) next->level = last_stoppable;
+        if (starts_with_group(next->step)) next->level = NG_MAX(next->level, group_level);
         for (size_t j = i; j-- > 0;)
             if (slots[j].level >= next->level &&
                 ng_vk_conflict(slots[j].ranges, slots[j].range_count, next->ranges,
                                next->range_count))
                 next->level = slots[j].level + 1;
         if (!commits(plan, next->step)) last_stoppable = NG_MAX(last_stoppable, next->level);
+        if (starts_with_group(next->step)) group_level = next->level;
     }
     qsort(slots, plan->steps.count, sizeof *slots, by_level);
     return slots;

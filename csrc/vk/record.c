@@ -59,6 +59,7 @@ bool ng_vk_add_fused_steps(ng_vk_device *device, const ng_node *nodes, size_t co
         ng_vk_step step = {.first = true};
         size_t taken = ng_vk_fuse_sublayer(&fusion, node, &step.dispatch);
         if (!taken) taken = ng_vk_fuse_thin_product(&fusion, node, &step.dispatch);
+        if (!taken) taken = ng_vk_fuse_norm(&fusion, node, &step.dispatch);
         /* The step counts as its last node's, so that it commits if any of them does. */
         for (size_t i = 0; i < taken; i++) step.cost += node_cost(device, step.node = node++);
         ok = taken ? add_pieces(step, ng_vk_budget(device), steps)
