@@ -248,6 +248,33 @@ def test_folders_and_zips_are_read_in_order_without_their_litter():
             assert list(ng.Documents(path)) == ["first", "pdf", *TEXTS, *TEXTS]
 
 
+def test_blank_files_among_others_are_left_out():
+    files = {"a.txt": "\r\n", "b.md": "\ufeff", "c.csv": "id,text\n", "d.txt": "text"}
+    for name, content in files.items():
+        write(f"data/{name}", content)
+    for path in "data", write("data.zip", zipped(files)):
+        with pytest.warns(UserWarning, match="left out, as empty") as caught:
+            assert list(ng.Documents(path)) == ["text"]
+        assert [Path(str(warning.message)).name for warning in caught] == list(files)[:3]
+
+
+def test_one_error_names_all_the_bad_files_of_a_folder():
+    files = {"a.txt": b"caf\xe9", "b.txt": "good", "c.pdf": pdf(None), "d.csv": "x,y\n1,2\n"}
+    for name, content in files.items():
+        write(f"data/{name}", content)
+    with pytest.raises(ng.FormatError, match=r"a.txt.*UTF-8\n.*c.pdf.*scan.*\n.*d.csv.*column.*$"):
+        ng.Documents("data")
+
+
+def test_files_with_different_columns_are_read_together():
+    write("data/a.csv", CSV.replace("text", "Review"))
+    write("data/b.jsonl", lines({"text": "no", "review": "first"}, ROWS[0], {"messages": TALK}))
+    with pytest.raises(ng.FormatError, match=r"line 2: there is no column 'review'.*several"):
+        ng.Documents("data", column="review")
+    documents = ng.Documents("data", column=["review", "text", "messages"])
+    assert list(documents) == [*TEXTS, "first", TEXTS[0], TALK]
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs links and pipes")
 def test_a_loop_of_links_and_a_pipe_are_read_once():
     write("data/a.txt", "once")

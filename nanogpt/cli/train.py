@@ -76,7 +76,9 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steps", type=int)
     parser.add_argument("--resume", action="store_true", help="go on from the output's checkpoint")
     parser.add_argument("--checkpoint-every", type=float, metavar="SECONDS")
-    parser.add_argument("--column", help="the column or field that holds the text")
+    parser.add_argument(
+        "--column", action="append", help="the column or field that holds the text (repeatable)"
+    )
     add_device_options(parser)
     recipe = parser.add_argument_group("recipe", "By default these suit the data and the model.")
     for name, settings in _OPTIONS.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,9 +16,9 @@ from ..errors import Error, warn
 from ..tensor import Tensor
 from . import cache
 from .given import Given
-from .pieces import Document, grouped, texts_of, whole
+from .pieces import Columns, Document, grouped, texts_of, whole
 from .records import BadRecord, Records, is_blank
-from .sources import FORMATS, SUFFIXES, File, find_files, summary
+from .sources import FORMATS, SUFFIXES, File, find_files, read_all, summary
 from .survey import Survey
 
 Item: TypeAlias = "Document | Mapping[str, Any] | os.PathLike[str]"
@@ -34,7 +34,8 @@ class Documents:
     Args:
         data: A path of a file or a folder, an array of token ids, or an iterable of paths, texts,
             conversations or records. Its strings are paths if one of the first names a file.
-        column: The column or field that holds the text, where that is not plain.
+        column: The column or field that holds the text, where that is not plain. Of several,
+            each file or record is read by the first that it has.
 
     Attributes:
         name: For messages: the files, or "the data".
@@ -44,11 +45,12 @@ class Documents:
         FormatError: A file cannot be read as training data.
     """
 
-    def __init__(self, data: Data, *, column: str | None = None) -> None:
-        if not isinstance(column, str | None):
-            raise TypeError(f"column must be a name, not {column!r}")
+    def __init__(self, data: Data, *, column: str | Sequence[str] | None = None) -> None:
+        columns = [] if column is None else [column] if isinstance(column, str) else column
+        if not isinstance(columns, Sequence) or not all(isinstance(c, str) for c in columns):
+            raise TypeError(f"column must be a name or a list of names, not {column!r}")
         self.ids: NDArray[Any] | None = None
-        self.name, self._column = "the data", column
+        self.name, self._columns = "the data", tuple(columns)
         self._sources: list[File | Given] = []
         if isinstance(data, Tensor) or (
             isinstance(data, np.ndarray) and data.dtype.kind not in "OUT"
@@ -96,11 +98,11 @@ class Documents:
         skipped: list[str] = []
         for are_paths, run in itertools.groupby(items, is_path):
             if not are_paths:
-                self._sources.append(Given(_documents(run, self._column)))
+                self._sources.append(Given(_documents(run, self._columns)))
                 continue
             for path in map(Path, run):
                 names.append(str(path))
-                self._sources += find_files(path, self._column, skipped)
+                self._sources += find_files(path, self._columns, skipped)
         self.name = summary(names) or self.name
         if skipped:
             warn(UserWarning(f"left out, as empty or not {FORMATS}: {summary(skipped)}"))
@@ -109,7 +111,7 @@ class Documents:
         if sum(source.size for source in self._sources) > cache.LARGE:
             return None
         held, size = [], 0
-        for group in grouped(itertools.chain.from_iterable(self._sources)):
+        for group in grouped(read_all(self._sources)):
             held += group
             size += sum(map(len, texts_of(group)))
             if size > cache.LARGE:  # it was compressed
@@ -117,10 +119,10 @@ class Documents:
         return list(whole(held))
 
     def _pieces(self) -> Iterator[Document]:
-        return itertools.chain.from_iterable(self._sources if self._held is None else [self._held])
+        return read_all(self._sources) if self._held is None else iter(self._held)
 
     def _present_key(self) -> str:
-        return cache.key_of(self._column, [source.identity() for source in self._sources])
+        return cache.key_of(self._columns, [source.identity() for source in self._sources])
 
     def _check_unchanged(self, key: str) -> None:
         if self._present_key() != key:
@@ -165,9 +167,9 @@ def _are_paths(strings: list[str]) -> bool:
     )
 
 
-def _documents(items: Iterable[object], column: str | None) -> Iterator[Document]:
+def _documents(items: Iterable[object], columns: Columns) -> Iterator[Document]:
     """Strings stay exactly as they were given."""
-    read = Records(column).read
+    read = Records(columns).read
     for number, item in enumerate(items):
         if not isinstance(item, str | list | tuple | Mapping):
             raise TypeError(

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from .pieces import Document
+from .pieces import Columns, Document
 from .records import BadRecord, Records, is_blank, is_message
 from .text import BadLine, decoded, without_nul
 
@@ -16,8 +16,8 @@ _SPACE = re.compile(r"\s*")
 _decode = json.JSONDecoder().raw_decode
 
 
-def read_json_lines(file: IO[bytes], column: str | None) -> Iterator[Document]:
-    read = Records(column).read
+def read_json_lines(file: IO[bytes], columns: Columns) -> Iterator[Document]:
+    read = Records(columns).read
     with decoded(file) as stream:
         for number, line in enumerate(stream, 1):
             if not (line := line.strip()):
@@ -34,13 +34,13 @@ def read_json_lines(file: IO[bytes], column: str | None) -> Iterator[Document]:
                 yield document
 
 
-def read_json(file: IO[bytes], column: str | None) -> Iterator[Document]:
+def read_json(file: IO[bytes], columns: Columns) -> Iterator[Document]:
     """The items of an array, which may be the messages of one conversation, or other values."""
-    read = Records(column).read
+    read = Records(columns).read
     with decoded(file) as stream:
         scanner = _Scanner(stream)
         try:
-            for value in scanner.records(conversations=column is None):
+            for value in scanner.records(conversations=not columns):
                 if not is_blank(document := read(value)):
                     yield document
         except json.JSONDecodeError as error:

@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from ..errors import FormatError, warn
 from ..extras import require
+from .pieces import Columns
 from .text import tidy
 
 _LIGATURES = re.compile("[\ufb00-\ufb06]")
@@ -29,7 +30,7 @@ def _reading(kind: str) -> Iterator[None]:
         raise FormatError(f"it cannot be read as {kind}: {error}") from error
 
 
-def read_pdf(file: IO[bytes], column: str | None) -> Iterator[str]:
+def read_pdf(file: IO[bytes], columns: Columns) -> Iterator[str]:
     pypdf = require("pypdf", "documents")
     with _reading("PDF"):
         reader = pypdf.PdfReader(file)
@@ -50,7 +51,7 @@ def read_pdf(file: IO[bytes], column: str | None) -> Iterator[str]:
     yield tidy(_LIGATURES.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text))
 
 
-def read_docx(file: IO[bytes], column: str | None) -> Iterator[str]:
+def read_docx(file: IO[bytes], columns: Columns) -> Iterator[str]:
     docx = require("docx", "documents")
     with _reading("a Word document"):
         text = "\n".join(_lines(docx.Document(file).element.body)).strip("\n")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..tokenizers import Message
 
 Document = str | Sequence[Message]
+Columns = tuple[str, ...]  # that the user has named; a record is read by the first that it has
 GROUP_CHARACTERS = 1 << 22  # worked on at once
 _DOCUMENT_OVERHEAD = 16  # in characters, so that a group of tiny documents is bounded too
 

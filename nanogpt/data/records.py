@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..tokenizers import Message
-from .pieces import Document
+from .pieces import Columns, Document
 from .text import tidy
 
 CHOOSE = "name the one with the text with column= or --column"
@@ -42,19 +42,15 @@ def listed(names: Sequence[object]) -> str:
     return ", ".join(map(reprlib.repr, names[:12])) + (", ..." if len(names) > 12 else "")
 
 
-def choose_fields(names: Sequence[object], column: str | None) -> list[str]:
+def choose_fields(names: Sequence[object], columns: Columns) -> list[str]:
     """The plain names of the fields to read, the main one first; none if they are not there."""
     found = set(map(plain, names))
-    if column is not None and plain(column) not in _CONVERSATIONS:
-        return [plain(column)] if plain(column) in found else []
     systems = [name for name in _SYSTEMS if name in found]
-    for name in _CONVERSATIONS if column is None else [plain(column)]:
+    for name in map(plain, columns or (*_CONVERSATIONS, "text")):
         if name in found:
-            return [name, *systems]
-    if column is not None:
+            return [name, *systems] if name in _CONVERSATIONS else [name]
+    if columns:
         return []
-    if "text" in found:
-        return ["text"]
     for question, answer in _PAIRS:
         if {question, answer} <= found:
             more = [name for name in (*_CONTEXTS, "history") if name in found - {question}]
@@ -69,14 +65,14 @@ class Layout:
         places: The index of each field that is read.
     """
 
-    def __init__(self, names: Sequence[object], column: str | None, lone: bool = False) -> None:
+    def __init__(self, names: Sequence[object], columns: Columns, lone: bool = False) -> None:
         """With `lone`, an only field is the text whatever its name."""
         plain_names = list(map(plain, names))
-        self._fields = choose_fields(names, column)
-        if not self._fields and lone and column is None and len(names) == 1:
+        self._fields = choose_fields(names, columns)
+        if not self._fields and lone and not columns and len(names) == 1:
             self._fields = plain_names
         if not self._fields:
-            raise BadRecord(no_field(names, column))
+            raise BadRecord(no_field(names, columns))
         for field in self._fields:
             if plain_names.count(field) > 1:
                 raise BadRecord(f"more than one column is named {field!r}; rename the others")
@@ -98,16 +94,17 @@ class Layout:
         return read
 
 
-def no_field(names: Sequence[object], column: str | None) -> str:
-    wanted = "'text' or 'messages'" if column is None else repr(column)
-    return f"there is no column {wanted} among {listed(names) or 'none'}; {CHOOSE}"
+def no_field(names: Sequence[object], columns: Columns) -> str:
+    wanted = " or ".join(map(repr, columns or ("text", "messages")))
+    advice = f"{CHOOSE}, which takes several" if columns else CHOOSE
+    return f"there is no column {wanted} among {listed(names) or 'none'}; {advice}"
 
 
 class Records:
     """Reads values of any shape. Blank ones give an empty document."""
 
-    def __init__(self, column: str | None) -> None:
-        self._column = column
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
         self._readers: dict[tuple[Any, ...], Callable[[Any], Document]] = {}
 
     def read(self, value: object) -> Document:
@@ -121,10 +118,10 @@ class Records:
         raise BadRecord(f"{reprlib.repr(value)} is not a text, a record or a list of messages")
 
     def _new_reader(self, record: Mapping[Any, Any]) -> Callable[[Any], Document]:
-        if self._column is None and is_message(record):
+        if not self._columns and is_message(record):
             raise BadRecord("this is a lone message, and a conversation is a list of them")
         names = tuple(record)
-        layout = Layout(names, self._column, lone=not self._readers)
+        layout = Layout(names, self._columns, lone=not self._readers)
         reader = layout.reader([names[place] for place in layout.places])
         if len(self._readers) < _MOST_LAYOUTS:
             self._readers[names] = reader

@@ -3,23 +3,24 @@
 import contextlib
 import hashlib
 import io
+import itertools
 import os
 import stat
 import time
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO
 
-from ..errors import FormatError
+from ..errors import Error, FormatError, warn
 from .json_files import read_json, read_json_lines
 from .office import read_docx, read_pdf
-from .pieces import Document
+from .pieces import Columns, Document
 from .tables import read_csv, read_parquet
 from .text import BadLine, read_text
 
-READERS: dict[str, Callable[[IO[bytes], str | None], Iterator[Document]]] = {
+READERS: dict[str, Callable[[IO[bytes], Columns], Iterator[Document]]] = {
     **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".rst"], read_text),
     **dict.fromkeys([".csv", ".tsv"], read_csv),
     **dict.fromkeys([".jsonl", ".ndjson"], read_json_lines),
@@ -32,18 +33,24 @@ SUFFIXES = (*READERS, ".zip")
 FORMATS = "txt, md, csv, tsv, json, jsonl, parquet, pdf, docx or zip"
 _NOT_TEXT = ".doc .odt .rtf .epub .xls .xlsx .ods .pptx .gz .bz2 .xz .zst .tar .7z .rar .npy"
 _LITTER = {"__macosx", "__pycache__", "$recycle.bin", "desktop.ini", "thumbs.db", "icon\r"}
+_MOST_FAULTS, _SECONDS_FOR_FAULTS = 20, 10
 _FINE_TICK, _COARSE_TICK = 0.02, 2.0  # seconds within which a file's times may not tell two writes
 
 
 class File:
     """A file, or a zip of them, that can be read again and again.
 
+    Args:
+        skipped: Gets the names of a zip's members that are passed over.
+        named: Whether the user asked for this very file, which then must not be blank.
+
     Attributes:
         size: Bytes, once unpacked.
     """
 
-    def __init__(self, path: Path, column: str | None, skipped: list[str]) -> None:
-        self._name, self._path, self._column = str(path), path.absolute(), column
+    def __init__(self, path: Path, columns: Columns, skipped: list[str], named: bool) -> None:
+        self._named = named
+        self._name, self._path, self._columns = str(path), path.absolute(), columns
         status = path.stat()
         # A pipe can be read only once.
         self._content = None if stat.S_ISREG(status.st_mode) else path.read_bytes()
@@ -71,12 +78,13 @@ class File:
     def __iter__(self) -> Iterator[Document]:
         if _suffix(self._path) != ".zip":
             with self._open() as file:
-                yield from _read(file, self._name, self._column)
+                yield from _read(file, self._name, self._columns, self._named)
             return
         with self._archive() as archive:
             for member in _members(archive, Path(self._name), []):
                 with archive.open(member) as file:
-                    yield from _read(file, f"{self._name}/{member.filename}", self._column)
+                    name = f"{self._name}/{member.filename}"
+                    yield from _read(file, name, self._columns, named=False)
 
     def _open(self) -> IO[bytes]:
         if self._content is None:
@@ -94,22 +102,47 @@ class File:
             raise FormatError(f"{self._name}: it cannot be read as a zip: {error}") from error
 
 
-def _read(file: IO[bytes], name: str, column: str | None) -> Iterator[Document]:
+def _read(file: IO[bytes], name: str, columns: Columns, named: bool) -> Iterator[Document]:
     try:
         if not file.read(1):
             raise FormatError("it is empty")
         file.seek(0)
-        pieces = READERS.get(_suffix(PurePath(name)), read_text)(file, column)
-        if (first := next(pieces, None)) is None:
+        pieces = READERS.get(_suffix(PurePath(name)), read_text)(file, columns)
+        if (first := next(pieces, None)) is not None:
+            yield first
+            yield from pieces
+        elif named:
             raise FormatError("it is empty of text")
-        yield first
-        yield from pieces
+        else:
+            warn(UserWarning(f"left out, as empty of text: {name}"))
     except FormatError as error:
         joint = ", " if isinstance(error, BadLine) else ": "
         raise FormatError(f"{name}{joint}{error}") from error.__cause__
 
 
-def find_files(path: Path, column: str | None, skipped: list[str]) -> list[File]:
+def read_all(sources: Iterable[Iterable[Document]]) -> Iterator[Document]:
+    """An error names the later files that are bad too, so that one round of repairs will do."""
+    rest = iter(sources)
+    try:
+        for source in rest:
+            yield from source
+    except FormatError as error:
+        if others := list(itertools.islice(_faults(rest), _MOST_FAULTS)):
+            raise FormatError("\n".join([str(error), *others])) from error.__cause__
+        raise
+
+
+def _faults(sources: Iterable[Iterable[Document]]) -> Iterator[str]:
+    """What a short look at the start of each can find."""
+    deadline = time.monotonic() + _SECONDS_FOR_FAULTS
+    for source in itertools.takewhile(lambda _: time.monotonic() < deadline, sources):
+        try:
+            next(iter(source), None)
+        except (Error, OSError) as error:
+            yield str(error)
+
+
+def find_files(path: Path, columns: Columns, skipped: list[str]) -> list[File]:
     """Adds the names of those that are passed over to `skipped`.
 
     A file that is named is read as text if its extension says nothing else.
@@ -117,9 +150,9 @@ def find_files(path: Path, column: str | None, skipped: list[str]) -> list[File]
     if not path.is_dir():
         if _suffix(path) in _NOT_TEXT.split() and path.exists():
             raise FormatError(f"{path}: {_suffix(path)} files are not read; save it as {FORMATS}")
-        return [File(path, column, skipped)]
+        return [File(path, columns, skipped, named=True)]
     passed: list[str] = []
-    files = [File(found, column, passed) for found in _walk(path, passed, set())]
+    files = [File(found, columns, passed, named=False) for found in _walk(path, passed, set())]
     if not files:
         raise _nothing_in(path, passed)
     skipped += passed

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from ..errors import FormatError
 from ..extras import require
-from .pieces import Document
+from .pieces import Columns, Document
 from .records import BadRecord, Layout, choose_fields, is_blank, no_field
 from .text import BadLine, decoded, without_nul
 
@@ -30,20 +30,20 @@ class _Header(NamedTuple):
         return sum(map(bool, self.names))
 
 
-def read_csv(file: IO[bytes], column: str | None) -> Iterator[Document]:
+def read_csv(file: IO[bytes], columns: Columns) -> Iterator[Document]:
     csv.field_size_limit(_LONGEST_CELL)
     with decoded(file) as stream:
         top = [without_nul(line) for line in itertools.islice(stream, _HEADER_LINES)]
     if not "".join(top).strip():
         return
-    header = _find_header(top, column)
+    header = _find_header(top, columns)
     # Programs often write tab-separated text with no quoting, so that a quote is just a character.
     quoted = header.separator != "\t" or _quotes_pair_up(file, header)
     with decoded(file) as stream:
         rows = _rows(_body(stream, header), header.separator, quoted)
         line = header.place + 1
         try:
-            layout = Layout(header.names, column)
+            layout = Layout(header.names, columns)
             read = layout.reader(layout.places)
             width = max(i for i, name in enumerate(header.names, 1) if name)
             line += 1
@@ -92,34 +92,34 @@ def _candidates(lines: list[str], separator: str) -> list[_Header]:
     return [_Header(i, separator, [cell.strip() for cell in row]) for i, row in enumerate(rows)]
 
 
-def _find_header(lines: list[str], column: str | None) -> _Header:
+def _find_header(lines: list[str], columns: Columns) -> _Header:
     """The first row that names the text's column, with the separator that splits it best."""
     tables = [_candidates(lines, separator) for separator in _SEPARATORS]
-    found = [row for rows in tables for row in rows if _is_header(row, rows, column)]
+    found = [row for rows in tables for row in rows if _is_header(row, rows, columns)]
     if not found:
         pairs = (pair for rows in tables for pair in itertools.pairwise(rows))
         alike = [row for row, below in pairs if 1 < row.width == below.width]
         row = min(alike or [row for row in tables[0] if row.width] or tables[0])
-        raise BadLine(row.place + 1, f"{no_field(row.names, column)}, or add a header row")
+        raise BadLine(row.place + 1, f"{no_field(row.names, columns)}, or add a header row")
     header = min(found, key=lambda row: (row.width == 1, row.place, -len(row.names)))
     return header if len(header.names) > 1 else header._replace(separator=_NO_SEPARATOR)
 
 
-def _is_header(row: _Header, rows: list[_Header], column: str | None) -> bool:
+def _is_header(row: _Header, rows: list[_Header], columns: Columns) -> bool:
     """Only a title or notes may come before it: narrower rows, or ones set apart by an empty row.
     Otherwise it is data that happens to hold such a name."""
     above = [other.width for other in rows[: row.place]]
     is_first = not above or not above[-1] or max(above) < row.width
-    return is_first and bool(choose_fields(row.names, column))
+    return is_first and bool(choose_fields(row.names, columns))
 
 
-def read_parquet(file: IO[bytes], column: str | None) -> Iterator[Document]:
+def read_parquet(file: IO[bytes], columns: Columns) -> Iterator[Document]:
     arrow, parquet = require("pyarrow", "documents"), require("pyarrow.parquet", "documents")
     number = 0
     try:
         table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         names = table.schema_arrow.names
-        layout = Layout(names, column, lone=True)
+        layout = Layout(names, columns, lone=True)
         chosen = [names[place] for place in layout.places]
         read = layout.reader(range(len(chosen)))
         for batch in table.iter_batches(_PARQUET_ROWS, columns=chosen, use_threads=False):

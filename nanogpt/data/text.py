@@ -8,7 +8,7 @@ from typing import IO
 
 from ..errors import FormatError
 from . import pieces
-from .pieces import Unfinished
+from .pieces import Columns, Unfinished
 
 
 class BadLine(FormatError):
@@ -54,14 +54,14 @@ def tidy(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
-def read_text(file: IO[bytes], column: str | None) -> Iterator[str]:
+def read_text(file: IO[bytes], columns: Columns) -> Iterator[str]:
     with decoded(file) as stream:
-        text, blank = stream.read(pieces.GROUP_CHARACTERS), True
+        text, blank, begun = stream.read(pieces.GROUP_CHARACTERS), True, False
         while more := stream.read(pieces.GROUP_CHARACTERS):
             text, blank = tidy(without_nul(text)), blank and text.isspace()
             yield Unfinished(text[:-1])
-            text = text[-1] + more  # its accent may come next
+            text, begun = text[-1] + more, True  # its accent may come next
         if not blank or text.strip():
             yield tidy(without_nul(text))
-        elif text:
+        elif begun:
             raise FormatError("it is empty")
