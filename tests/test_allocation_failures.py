@@ -150,8 +150,8 @@ def tensor_library(do, device):
     return [do(gradient, f) for f in DIFFERENTIABLE] + [do(value, f) for f in OTHERS]
 
 
-JOBS = [training, training_in_parts, generation, loading, denoising, tensors]
-MORE_JOBS = [tokenising, training_with_muon, searching, tensor_library]
+JOBS = [training_in_parts, generation, loading, denoising, tensors]
+MORE_JOBS = [tokenising, training, training_with_muon, searching, tensor_library]
 
 
 def undisturbed(function, *arguments, **options):

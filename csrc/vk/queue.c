@@ -91,7 +91,11 @@ void ng_vk_destroy_queue(ng_vk_device *device) {
 
 /* Once work has been dropped, what is on the device can no longer be trusted. */
 static bool check_or_lose(ng_vk_device *device, VkResult result, const char *action) {
-    device->lost |= result < VK_SUCCESS;
+    if (result < VK_SUCCESS) {
+        device->lost = true;
+        /* Nothing waits for it again, and earlier work may still be using what will be freed. */
+        (void)vkDeviceWaitIdle(device->handle);
+    }
     return ng_vk_check(device, result, action);
 }
 
