@@ -83,8 +83,19 @@ def large(on_cpu: int, on_gpu: int, settings: Settings) -> Iterator[Row]:
         yield Row(f"{name}, {side}x{side}", "GB/s", moved / ours, peer_name, peer and moved / peer)
 
 
+def fused(settings: Settings) -> Iterator[Row]:
+    _, a, b, wait = libraries(8192 if settings.gpu else 2048, settings)["ours"]
+
+    def chain() -> None:
+        a[...] = ng.tanh(ng.sin(a) * b + ng.exp(-a)) / (1 + ng.log1p(b)) + ng.sqrt(b)
+
+    ours, eager = (seconds_per_call(call, settings, wait) for call in (ng.compile(chain), chain))
+    yield Row(f"eleven ops compiled, {a.shape}", "us", ours * 1e6, "ours, eager", eager * 1e6)
+
+
 BENCHMARKS: dict[str, Benchmark] = {
     "elementwise/small": small,
+    "elementwise/fused": fused,
     "elementwise/cached": functools.partial(large, 1001, 2001),
     "elementwise/large": functools.partial(large, 4096, 8192),
 }

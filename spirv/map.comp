@@ -4,8 +4,13 @@
 // last axis, and otherwise they are THREADS apart. TURNED is for inputs that are transposed: 256
 // invocations then own a square of the last two axes, so that they use all that memory delivers.
 //
+// Most drivers decline to unroll a large loop, and would interpret the steps at a twentieth of the
+// speed. So with KEEP_CALLS they are written out; see ng_vk_caps.unrolled_steps.
+//
 // variant: map
 // variant: map_half HALF
+// variant: map_long KEEP_CALLS
+// variant: map_long_half KEEP_CALLS HALF
 #include "chunks.glsl"
 #include "elements.glsl"
 
@@ -22,14 +27,12 @@ layout(constant_id = 11) const bool TURNED = false;
 layout(constant_id = 12) const uint OWNED = 4; // as a constant here, loops would be unrolled early
 
 // From constant 16 on, a step each: its function, type, a, b and c in 8, 4, 6, 6 and 6 bits.
+#define EIGHT(DO, row)                                                                             \
+    DO(row, 0) DO(row, 1) DO(row, 2) DO(row, 3) DO(row, 4) DO(row, 5) DO(row, 6) DO(row, 7)
+#define EACH_STEP(DO)                                                                              \
+    EIGHT(DO, 2) EIGHT(DO, 3) EIGHT(DO, 4) EIGHT(DO, 5) EIGHT(DO, 6) EIGHT(DO, 7) EIGHT(DO, 8)
 #define CODE(row, i) layout(constant_id = 8 * row + i) const uint CODE_##row##i = 0;
-#define CODES(row)                                                                                 \
-    CODE(row, 0) CODE(row, 1) CODE(row, 2) CODE(row, 3) CODE(row, 4) CODE(row, 5) CODE(row, 6)     \
-    CODE(row, 7)
-#define ROW(row)                                                                                   \
-    CODE_##row##0, CODE_##row##1, CODE_##row##2, CODE_##row##3, CODE_##row##4, CODE_##row##5,      \
-    CODE_##row##6, CODE_##row##7
-CODES(2) CODES(3) CODES(4) CODES(5) CODES(6) CODES(7) CODES(8)
+EACH_STEP(CODE)
 
 #include "map_steps.glsl"
 
@@ -93,27 +96,40 @@ Quad quad_of(uvec2 a, uvec2 b, uvec2 c, uvec2 d) {
                                  input##j##_element(at.z), input##j##_element(at.w));              \
     }
 
+uvec2 registers[NG_MAP_INPUTS + NG_MAP_STEPS];
+
+void run(uint i, uint code) {
+    uint function = code & 0xFFu, type = code >> 8 & 15u;
+    uvec3 from = uvec3(code) >> uvec3(12, 18, 24) & 63u;
+    uvec2 word = min(LAYOUT(INPUTS + 1u) + from.x + uvec2(0, 1), NG_MAP_WORDS - 1u);
+    if (function == NG_MAP_CONSTANT)
+        registers[NG_MAP_INPUTS + i] = uvec2(words[word.x], words[word.y]);
+    else
+        registers[NG_MAP_INPUTS + i] =
+            map_step(function, type, from.y, registers[from.x],
+                     registers[function == NG_MAP_CAST ? from.x : from.y], registers[from.z]);
+}
+
+void run_steps() {
+#ifdef KEEP_CALLS
+#define RUN(row, i) if (8 * row + i - 16 < STEPS) run(8 * row + i - 16, CODE_##row##i);
+    EACH_STEP(RUN)
+#else
+#define LIST(row, i) CODE_##row##i,
+    uint program[NG_MAP_STEPS] = {EACH_STEP(LIST)};
+    [[unroll]] for (uint i = 0u; i < STEPS; i++) run(i, program[i]);
+#endif
+}
+
 uvec2 evaluate(Quad inputs[NG_MAP_INPUTS], uint element) {
     bool exact = STEPS == 0u && TYPE(RESULT % 8u) == TYPE(OUT);
-    uint program[NG_MAP_STEPS] = {ROW(2), ROW(3), ROW(4), ROW(5), ROW(6), ROW(7), ROW(8)};
-    uvec2 registers[NG_MAP_INPUTS + STEPS];
     [[unroll]] for (uint j = 0u; j < INPUTS; j++) {
         registers[j] = uvec2(inputs[j].low[element], inputs[j].high[element]);
         if (IS_16_BIT(TYPE(j)) && !exact)
             registers[j].x = floatBitsToUint(float_of(TYPE(j), registers[j].x));
         if (TYPE(j) == NG_BOOL) registers[j].x = min(registers[j].x, 1u);
     }
-    [[unroll]] for (uint i = 0u; i < STEPS; i++) {
-        uint code = program[i], function = code & 0xFFu, type = code >> 8 & 15u;
-        uvec3 from = uvec3(code) >> uvec3(12, 18, 24) & 63u;
-        uint word = min(LAYOUT(INPUTS + 1u) + from.x, NG_MAP_WORDS - 1u);
-        if (function == NG_MAP_CONSTANT)
-            registers[NG_MAP_INPUTS + i] = uvec2(words[word], words[min(word + 1u, NG_MAP_WORDS - 1u)]);
-        else
-            registers[NG_MAP_INPUTS + i] =
-                map_step(function, type, from.y, registers[from.x],
-                         registers[function == NG_MAP_CAST ? from.x : from.y], registers[from.z]);
-    }
+    run_steps();
     uvec2 value = registers[RESULT];
     if (IS_16_BIT(TYPE(OUT)) && !exact) value.x = bits_of(TYPE(OUT), uintBitsToFloat(value.x));
     return value;

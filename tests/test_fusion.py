@@ -75,6 +75,17 @@ def test_values_between_are_rounded_to_their_type(device):
         assert rounded.tolist() == expected
 
 
+def test_a_long_chain(device):
+    def chain(library, x):
+        for _ in range(3):
+            x = library.sin(x) * x + x % 3
+        return x
+
+    array = np.linspace(0, 0.01, 70_001, dtype=np.float32)
+    t = ng.asarray(array, device=device)
+    assert_matches(ng.compile(chain)(ng, t), chain(np, array))
+
+
 def test_chains_longer_than_one_kernel(device):
     parts = [ng.full(3, i, dtype="float32", device=device) for i in range(40)]
 

@@ -2,7 +2,8 @@
 
 A source lists its variants in comments, one a line: `// variant: matmul_half HALF TILE=8` gives
 matmul_half.spv, compiled with -DHALF -DTILE=8. Without such a line there is one variant, named
-after the file. A variant that uses cooperative matrices is also given -DNATIVE_HALF.
+after the file. A variant that uses cooperative matrices is also given -DNATIVE_HALF. One with
+KEEP_CALLS is not optimised, which would inline every function.
 """
 
 import argparse
@@ -45,7 +46,7 @@ def compile_variant(variant: Variant) -> bytes:
         # spirv-opt has miscompiled cooperative matrices and bf16, so these are left to the driver.
         target, flags = "vulkan1.3", ["-O0", "-DNATIVE_HALF"]
     else:
-        target, flags = "vulkan1.1", ["-O"]
+        target, flags = "vulkan1.1", ["-O0" if "KEEP_CALLS" in variant.defines else "-O"]
     code = run(*glslc, f"--target-env={target}", *flags, variant.source, "-o", "-")
     run("spirv-val", "--target-env", target, "-", stdin=code)
     return code

@@ -2,6 +2,7 @@
 #include "lower_chunks.h"
 
 #define FIRST_STEP_CONSTANT 16
+#define WORTH_COMPILING 65536 /* elements; fewer are quick even if their steps are interpreted */
 
 /* Whether an operand's elements come in aligned fours along the last axis. */
 static bool in_quads(const ng_map_params *p, int operand) {
@@ -17,6 +18,18 @@ static bool is_turned(const ng_map_params *p) {
     for (int j = 0; j < p->input_count; j++)
         if (p->strides[j][last - 1] == 1 && p->strides[j][last] > 1) return true;
     return false;
+}
+
+/* The size of the steps' loop once unrolled, in simple steps. Its body has each used function. */
+static int loop_size(const ng_map_params *p, uint64_t used) {
+    static const uint8_t sizes[NG_MAP_PRIMITIVES] = {
+        [NG_MAP_QUOTIENT] = 2, [NG_MAP_FMOD] = 3, [NG_MAP_POW] = 3,   [NG_MAP_HYPOT] = 1,
+        [NG_MAP_EXPM1] = 1,    [NG_MAP_LOG] = 1,  [NG_MAP_LOG1P] = 1, [NG_MAP_LOG2] = 1,
+        [NG_MAP_LOG10] = 1,    [NG_MAP_SIN] = 3,  [NG_MAP_COS] = 3,   [NG_MAP_ATAN2] = 2,
+        [NG_MAP_TANH] = 1,     [NG_MAP_ASINH] = 2};
+    int body = 1;
+    for (int f = 0; f < NG_MAP_PRIMITIVES; f++) body += used >> f & 1 ? sizes[f] : 0;
+    return p->step_count * body;
 }
 
 static uint32_t *push_axes(uint32_t *word, const int32_t *values, int ndim) {
@@ -44,8 +57,14 @@ bool ng_vk_lower_map(ng_vk_lowering *lowering) {
     for (int j = 0; j < p->input_count; j++) dense |= (uint32_t)(aligned && in_quads(p, j)) << j;
     for (int i = 0; i < p->step_count; i++)
         used[p->steps[i].type != NG_F32] |= (uint64_t)1 << p->steps[i].function;
+    int64_t count = 1;
+    for (int axis = 0; axis < p->ndim; axis++)
+        count *= ng_round_up(p->shape[axis], turned && axis >= p->ndim - 2 ? NG_MAP_TILE : 1);
+    const ng_vk_caps *caps = lowering->caps;
+    bool written_out =
+        count > WORTH_COMPILING && loop_size(p, used[0] | used[1]) > caps->unrolled_steps;
     ng_vk_dispatch dispatch = {
-        .shader = NG_VK_VARIANT(lowering->caps, "map"),
+        .shader = written_out ? NG_VK_VARIANT(caps, "map_long") : NG_VK_VARIANT(caps, "map"),
         .constants = {0, aligned, p->ndim, p->input_count, p->step_count, p->result, types, dense,
                       (uint32_t)used[0], (uint32_t)(used[0] >> 32), (uint32_t)used[1], turned, 4}};
     for (int i = 0; i < p->step_count; i++) {
@@ -55,9 +74,6 @@ bool ng_vk_lower_map(ng_vk_lowering *lowering) {
     }
     for (int j = 0; j <= NG_MAP_OUT; j++) dispatch.bindings[j] = o[j];
     push_map(dispatch.push, p);
-    int64_t count = 1;
-    for (int axis = 0; axis < p->ndim; axis++)
-        count *= ng_round_up(p->shape[axis], turned && axis >= p->ndim - 2 ? NG_MAP_TILE : 1);
     return ng_vk_by_items(lowering, &dispatch, ng_vk_chunks(count));
 }
 

@@ -278,6 +278,7 @@ const char *ng_vk_probe(ng_vk_device *device, VkPhysicalDevice handle,
     choose_tier(caps, physical, &found, settings->highest_tier);
     read_limits(caps, physical, settings->minimum_limits);
     caps->compute_units = compute_units(device->base.kind, &found);
+    caps->unrolled_steps = ng_vk_unrolled_steps(physical, settings->minimum_limits);
     caps->matrix2_reserved_bytes =
         found.matrix2_limits.cooperativeMatrixWorkgroupScopeReservedSharedMemory;
     ng_vk_describe(device);

@@ -1,4 +1,6 @@
 /* All that depends on who made the device or its driver. */
+#include <string.h>
+
 #include "runtime.h"
 
 #define VENDOR_AMD 0x1002
@@ -46,6 +48,12 @@ ng_vk_tier ng_vk_trusted_tier(const ng_vk_physical *physical) {
         if (TRUSTED[i].driver == physical->driver.driverID && TRUSTED[i].applies(physical))
             return TRUSTED[i].tier;
     return NG_VK_HALF;
+}
+
+/* Mesa unrolls any loop when asked, and takes a second for steps that are written out. NVIDIA's
+ * limit was measured, and stands for the others'. */
+int ng_vk_unrolled_steps(const ng_vk_physical *physical, bool minimum_limits) {
+    return strstr(physical->driver.driverInfo, "Mesa") && !minimum_limits ? INT32_MAX : 24;
 }
 
 bool ng_vk_preferred_driver(const ng_vk_physical *physical) {
