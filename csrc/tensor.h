@@ -60,18 +60,19 @@ typedef struct ng_tensor {
 } ng_tensor;
 
 /* A tensor, or a number if `tensor` is NULL. A number takes the precision of the tensors beside it:
- * its `kind` is f32, c64, or for `integer` i64 or bool. */
+ * its `kind` is f32, c64, or for `integer` i64 or bool. An integer beyond 64 bits is in `number`.
+ */
 typedef struct {
     ng_tensor *tensor;
     ng_dtype kind;
-    float number, imaginary;
+    double number, imaginary;
     int64_t integer;
 } ng_value;
 #define NG_TENSOR(t) ((ng_value){.tensor = (t)})
 #define NG_NUMBER(x) ((ng_value){.number = (x)})
 #define NG_INTEGER(x) ((ng_value){.kind = NG_I64, .integer = (x)})
 static inline float ng_real_of(ng_value x) {
-    return x.kind == NG_I64 || x.kind == NG_BOOL ? (float)x.integer : x.number;
+    return x.integer ? (float)x.integer : (float)x.number;
 }
 
 /* Ownership. All of these accept NULL. */

@@ -170,6 +170,12 @@ def test_numbers_beside_tensors():
     assert ng.asarray(0.1, dtype="float16", device="cpu") == 0.1
     assert (ng.asarray([2**60], device="cpu") + 1).item() == 2**60 + 1
     assert (pixels == "text") is False
+    assert ((pixels > 0) ** 2).tolist() == [0, 1]
+    assert (pixels < 2**70).tolist() == [True, True]
+    assert (pixels / 2**70).tolist() == [0, 200 / 2**70]
+    assert ng.full((), 2**70, dtype="float32", device="cpu").item() == 2**70
+    with pytest.raises(ValueError, match="does not fit int64"):
+        pixels.astype("int64") * 2**63
     with pytest.raises(ValueError, match="300 does not fit uint8"):
         pixels + 300
     with pytest.raises(ValueError, match="no power -1"):

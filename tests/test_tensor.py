@@ -123,6 +123,9 @@ def test_comparisons_and_numpys_functions_see_the_values(device):
 
 def test_large_integers_fill_exactly(device):
     assert ng.full(2, 2**24 + 1, dtype=ng.int32, device=device).numpy().tolist() == [2**24 + 1] * 2
+    t = ng.full(2, 1e9 + 7, dtype=ng.int64, device=device)
+    t[0] = -123456789.5
+    assert t.tolist() == [-123456789, 10**9 + 7]
 
 
 def test_assignment_may_overlap(device):

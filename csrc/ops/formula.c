@@ -38,14 +38,14 @@ static uint32_t float_bits(float number) {
 }
 
 static value constant(ng_map_params *p, ng_dtype type, ng_value number) {
-    bool whole = number.kind == NG_I64 || number.kind == NG_BOOL;
     float real = ng_real_of(number);
-    uint64_t bits = type == NG_BOOL  ? real != 0 || number.imaginary != 0
-                    : type == NG_F32 ? float_bits(real)
-                    : type == NG_C64
-                        ? float_bits(real) | (uint64_t)float_bits(number.imaginary) << 32
-                    : whole ? (uint64_t)number.integer
-                            : (uint64_t)(int64_t)real;
+    uint64_t bits = (uint64_t)number.integer;
+    if (type == NG_BOOL)
+        bits = number.integer || number.number != 0 || number.imaginary != 0;
+    else if (ng_is_inexact(type))
+        bits = float_bits(real) | (uint64_t)float_bits((float)number.imaginary) << 32;
+    else if (!number.integer)
+        bits = (uint64_t)(int64_t)number.number;
     return (value){
         .type = type, .at = ng_add_constant(p, ng_register_type(type), bits), .number = real};
 }

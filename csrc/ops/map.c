@@ -1,5 +1,4 @@
 /* Element-by-element ops: their types, their gradients, and copies and assignment. */
-#include <inttypes.h>
 #include <math.h>
 
 #include "formula.h"
@@ -35,17 +34,16 @@ static bool compares(int function) {
            function == NG_MAP_AT_LEAST;
 }
 
-static bool fits(ng_value number, ng_dtype dtype) {
-    if (number.tensor || kind_of(dtype) != NG_INTEGERS) return true;
-    double x = kind_of(number.kind) > NG_INTEGERS ? trunc(number.number) : (double)number.integer;
-    if (dtype == NG_I64) return kind_of(number.kind) <= NG_INTEGERS || fabs(x) < 0x1p63;
+static bool fits(ng_value value, ng_dtype dtype) {
+    if (value.tensor || kind_of(dtype) != NG_INTEGERS) return true;
+    if (dtype == NG_I64) return fabs(value.number) < 0x1p63;
+    double x = trunc(value.number) + (double)value.integer;
     return dtype == NG_U8 ? x >= 0 && x <= UINT8_MAX : x >= INT32_MIN && x <= INT32_MAX;
 }
 
-static bool check_fits(ng_value number, ng_dtype dtype) {
-    return fits(number, dtype) ||
-           ng_fail(NG_VALUE_ERROR, "%.15g does not fit %s",
-                   number.kind == NG_I64 ? (double)number.integer : number.number,
+static bool check_fits(ng_value value, ng_dtype dtype) {
+    return fits(value, dtype) ||
+           ng_fail(NG_VALUE_ERROR, "%.15g does not fit %s", value.number + (double)value.integer,
                    ng_dtype_name(dtype));
 }
 
@@ -66,7 +64,8 @@ static bool find_type(int function, const ng_value *arguments, ng_dtype *type) {
         return ng_fail(NG_TYPE_ERROR, "%s is not defined for %s; convert with astype()",
                        f->name ? f->name : "pow", ng_dtype_name(*type));
     for (int i = function == NG_MAP_SELECT; i < f->arity; i++) {
-        if (compares(function) && !fits(arguments[i], *type)) *type = NG_I64;
+        if (compares(function) && !fits(arguments[i], *type))
+            *type = fits(arguments[i], NG_I64) ? NG_I64 : NG_F32;
         if (!check_fits(arguments[i], *type)) return false;
     }
     return true;
@@ -77,10 +76,11 @@ static bool simplify_power(ng_formula *f) {
     if (f->function != NG_MAP_POW || f->b.tensor || f->b.kind == NG_C64 || !f->a.tensor)
         return true;
     float exponent = ng_real_of(f->b);
-    if (!ng_is_inexact(f->a.tensor->dtype) && f->b.kind == NG_F32) return true;
-    if (!ng_is_inexact(f->a.tensor->dtype) && exponent < 0)
-        return ng_fail(NG_VALUE_ERROR, "integers have no power %" PRId64 "; convert with astype()",
-                       f->b.integer);
+    ng_dtype base = f->a.tensor->dtype;
+    if (!ng_is_inexact(base) && f->b.kind != NG_F32 && exponent < 0)
+        return ng_fail(NG_VALUE_ERROR, "integers have no power %g; convert with astype()",
+                       exponent);
+    if (ng_promote_with_number(base, f->b.kind) != base) return true;
     f->function = exponent == 2      ? NG_MAP_SQUARE
                   : exponent == 3    ? NG_MAP_CUBE
                   : exponent == 0.5f ? NG_MAP_SQRT
@@ -109,14 +109,26 @@ static ng_dtype result_type(const ng_steps *steps, ng_dtype type) {
     return own ? steps->type : type;
 }
 
+/* A number goes straight to its new kind, since f32 or i64 on the way might not hold it. */
+static bool prepare_copy(ng_value *source, ng_dtype dtype) {
+    if ((dtype == NG_I8) != (source->tensor && source->tensor->dtype == NG_I8))
+        return ng_fail(NG_TYPE_ERROR, "int8 tensors only hold quantised weights");
+    if (!check_fits(*source, dtype)) return false;
+    if (source->tensor || source->kind == NG_C64) return true;
+    if (dtype == NG_BOOL)
+        *source = NG_INTEGER(source->integer || source->number != 0);
+    else if (ng_is_inexact(dtype))
+        *source = NG_NUMBER(ng_real_of(*source));
+    else
+        *source = NG_INTEGER(source->integer + (int64_t)source->number);
+    return true;
+}
+
 ng_tensor *ng_map_into(ng_tensor *out, ng_formula formula) {
     if (ng_failed()) return NULL;
     ng_steps steps;
     ng_dtype type;
-    const ng_tensor *a = formula.a.tensor;
-    if (formula.function == NG_MAP_COPY && (out->dtype == NG_I8) != (a && a->dtype == NG_I8))
-        ng_fail(NG_TYPE_ERROR, "int8 tensors only hold quantised weights");
-    if (formula.function == NG_MAP_COPY && !check_fits(formula.a, out->dtype)) return NULL;
+    if (formula.function == NG_MAP_COPY && !prepare_copy(&formula.a, out->dtype)) return NULL;
     return steps_for(&formula, &steps, &type) ? ng_emit_steps(&steps, out) : NULL;
 }
 

@@ -12,16 +12,16 @@ static bool plain_value(PyObject *object, ng_value *value) {
     if (t) {
         *value = NG_TENSOR(t);
     } else if (PyFloat_Check(object)) {
-        *value = NG_NUMBER((float)PyFloat_AS_DOUBLE(object));
+        *value = NG_NUMBER(PyFloat_AS_DOUBLE(object));
     } else if (PyLong_Check(object)) {
         int overflow;
         *value = NG_INTEGER(PyLong_AsLongLongAndOverflow(object, &overflow));
-        if (overflow) *value = NG_NUMBER((float)PyLong_AsDouble(object));
+        if (overflow) *value = (ng_value){.kind = NG_I64, .number = PyLong_AsDouble(object)};
         if (PyBool_Check(object)) value->kind = NG_BOOL;
     } else if (PyComplex_Check(object)) {
         *value = (ng_value){.kind = NG_C64,
-                            .number = (float)PyComplex_RealAsDouble(object),
-                            .imaginary = (float)PyComplex_ImagAsDouble(object)};
+                            .number = PyComplex_RealAsDouble(object),
+                            .imaginary = PyComplex_ImagAsDouble(object)};
     } else {
         return false;
     }
@@ -29,8 +29,7 @@ static bool plain_value(PyObject *object, ng_value *value) {
 }
 
 int ng_py_value(PyObject *object, void *value) {
-    if (!plain_value(object, value))
-        *(ng_value *)value = NG_NUMBER((float)PyFloat_AsDouble(object));
+    if (!plain_value(object, value)) *(ng_value *)value = NG_NUMBER(PyFloat_AsDouble(object));
     return !PyErr_Occurred();
 }
 
