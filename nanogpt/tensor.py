@@ -327,9 +327,11 @@ def _host_array(data: Any, dtype: str | None) -> NDArray[Any]:
 
 def _holds_tensors(data: object) -> bool:
     """Through NumPy they would lose their gradients."""
-    if not isinstance(data, list | tuple) or not data:
+    if not isinstance(data, list | tuple):
         return False
-    return Tensor in map(type, data) or _holds_tensors(data[0])
+    types = set(map(type, data))
+    is_nested = any(issubclass(each, list | tuple) for each in types)
+    return Tensor in types or (is_nested and any(map(_holds_tensors, data)))
 
 
 def asarray(

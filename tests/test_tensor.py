@@ -135,6 +135,12 @@ def test_assignment_may_overlap(device):
     np.testing.assert_array_equal(t.numpy(), np.maximum(np.arange(998, -2, -1), 0))
 
 
+def test_assignment_drops_leading_axes_of_size_one():
+    t = cpu(np.zeros((2, 3), np.float32))
+    t[0] = cpu(np.ones((1, 3), np.float32))
+    assert t.tolist() == [[1, 1, 1], [0, 0, 0]]
+
+
 def test_empty_tensors(device):
     a, b = ng.ones((3, 0), device=device), ng.ones((0, 2), device=device)
     np.testing.assert_array_equal((a @ b).numpy(), np.zeros((3, 2)))
@@ -225,6 +231,7 @@ def test_threads_share_a_device(device):
         (lambda t: t[0, 0, 0, 0], IndexError, "4 indices"),
         (lambda t: ng.permute_dims(t, (0, 0, 1)), ValueError, r"\(0, 0, 1\)"),
         (lambda t: ng.sum(t, axis=3), ValueError, "axis=3"),
+        (lambda t: ng.argmax(t, axis=(0, 2)), TypeError, r"one axis or None, not \(0, 2\)"),
         (lambda t: t << 2, TypeError, "float32"),
         (lambda t: t.astype("float64"), TypeError, "float64"),
         (lambda t: t.to("cuda"), ValueError, "'cuda'.*'cpu'"),
@@ -305,3 +312,4 @@ def test_a_list_of_tensors_keeps_their_gradients(device):
     matrix = ng.asarray([[ng.cos(angle), -ng.sin(angle)], [0, 3 * angle]], device=device)
     ng.sum(matrix).backward()
     assert (matrix.tolist(), float(angle.grad)) == ([[1, 0], [0, 0]], 2)
+    assert ng.asarray([[1.0, 2.0], [0.0, angle]]).requires_grad

@@ -67,7 +67,7 @@ ng_tensor *ng_to(ng_tensor *t, ng_device *device);
 /* ---- Reductions (reduce.c) ---- */
 
 /* Over the axes whose bits are set; they stay, with size 1. The result is f32 for floats and means,
- * and i64 for integers and positions. A position counts through all those axes. */
+ * and i64 for integers and positions. A position counts through those axes, which are adjacent. */
 ng_tensor *ng_reduce(ng_tensor *t, int function, unsigned axes);
 /* Sums away what broadcasting from `shape` added. */
 ng_tensor *ng_sum_to(ng_tensor *t, ng_shape shape);

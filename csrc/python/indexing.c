@@ -69,6 +69,8 @@ NG_FUNCTION(reduce) {
     NG_PARSE("O&OOp|O", TENSOR(t), &name, &axis, &keepdims, &wanted);
     if (!choose_function(name, ~(1u << NG_REDUCE_LAST), &function) || !parse_axes(axis, t, &axes))
         return NULL;
+    if (NG_REDUCE_IS_ARG(function) && axis != Py_None && axes & (axes - 1))
+        return PyErr_Format(PyExc_TypeError, "%U takes one axis or None, not %R", name, axis);
     ng_dtype dtype = standard_type(t->dtype, function);
     if (wanted != Py_None && !ng_py_dtype(wanted, &dtype)) return NULL;
     NG_RETURN_TENSOR(

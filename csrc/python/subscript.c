@@ -11,14 +11,16 @@ typedef struct {
     PyObject *const *items;
     Py_ssize_t count;
     int axes, ellipses; /* that it takes, and has */
+    int added;          /* to the number of axes */
 } basic_key;
 
 static bool as_basic(PyObject *const *key, basic_key *out) {
     *out = PyTuple_Check(*key)
-               ? (basic_key){PySequence_Fast_ITEMS(*key), PyTuple_GET_SIZE(*key), 0, 0}
-               : (basic_key){key, 1, 0, 0};
+               ? (basic_key){PySequence_Fast_ITEMS(*key), PyTuple_GET_SIZE(*key), 0, 0, 0}
+               : (basic_key){key, 1, 0, 0, 0};
     for (Py_ssize_t i = 0; i < out->count; i++) {
         PyObject *index = out->items[i];
+        out->added += (index == Py_None) - is_integer(index);
         if (index == Py_Ellipsis)
             out->ellipses++;
         else if (PySlice_Check(index) || is_integer(index))
@@ -101,10 +103,12 @@ static int set_item(PyObject *self, PyObject *key, PyObject *object) {
     ng_tensor *t = ng_py_as_tensor(self), *given = ng_py_as_tensor(object);
     basic_key basic;
     ng_value value;
-    bool plain = given ? given->device == t->device && given->shape.ndim <= t->shape.ndim
-                       : PyFloat_Check(object) || PyLong_Check(object);
+    bool plain =
+        as_basic(&key, &basic) &&
+        (given ? given->device == t->device && given->shape.ndim <= t->shape.ndim + basic.added
+               : PyFloat_Check(object) || PyLong_Check(object));
     PyObject *done = NULL;
-    if (!plain || !as_basic(&key, &basic) || ng_tracks(t) || ng_tracks(given))
+    if (!plain || ng_tracks(t) || ng_tracks(given))
         done = PyObject_CallMethod(self, "_set_item", "OO", key, object);
     else if (ng_py_value(object, &value))
         done = assign(t, basic, value);
