@@ -34,6 +34,15 @@ def _named(parameters: Parameters) -> dict[str, Tensor]:
     return named
 
 
+def _chosen(argument: str, tensors: Iterable[Tensor]) -> set[Tensor]:
+    """Names, or the rows of one tensor, would match no parameter."""
+    chosen = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    for x in chosen:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{argument} must hold the parameters themselves, not {x!r}")
+    return set(chosen)
+
+
 class Optimizer:
     """What SGD, AdamW and Muon share. Make one outside ng.compile, and step it inside or outside.
 
@@ -62,7 +71,7 @@ class Optimizer:
             number("weight_decay", weight_decay),
             0 if clip_norm is None else number("clip_norm", clip_norm, "(0, inf)"),
         )
-        named, spared = _named(parameters), set(no_decay)
+        named, spared = _named(parameters), _chosen("no_decay", no_decay)
         rules = {
             n: Rule(method_of(w), weight_decay > 0 and w not in spared) for n, w in named.items()
         }
@@ -171,7 +180,7 @@ class Muon(Optimizer):
         no_decay: Iterable[Tensor] = (),
         clip_norm: float | None = None,
     ) -> None:
-        others = set(adamw)
+        others = _chosen("adamw", adamw)
 
         def method_of(w: Tensor) -> str:
             return "muon" if w.ndim > 1 and w.size and w not in others else "adamw"

@@ -89,6 +89,8 @@ def test_mistakes_are_named():
     w = parameters("cpu")
     with pytest.raises(ValueError, match="parameter b must be"):
         ng.optim.SGD({"a": w[0], "b": w[1] * 2})
+    with pytest.raises(TypeError, match="no_decay must hold the parameters themselves, not 'a'"):
+        ng.optim.AdamW({"a": w[0]}, no_decay=["a"])
     with pytest.raises(ng.Error, match="backward"):
         ng.optim.SGD(w).step()
     with pytest.raises(ng.Error, match="outside"):

@@ -241,6 +241,8 @@ def test_threads_share_a_device(device):
         (lambda t: ng.nn.rms_norm(t, t[0, :, 0]), ValueError, r"\(4,\), not \(3,\)"),
         (lambda t: ng.nn.linear(t, t[0].T, t[0, 0]), ValueError, r"\(3,\), not \(4,\)"),
         (lambda t: ng.nn.linear(t, t[0].T, activation="tanh"), ValueError, "tanh"),
+        (lambda t: ng.nn.rope(t * 1j), TypeError, "floating-point, not complex64"),
+        (lambda t: ng.nn.scaled_dot_product_attention(t, t, t, [1, 1, 0]), TypeError, "int64"),
         (lambda t: ng.nn.attention(t, 3), ValueError, "3 heads"),
         (lambda t: ng.nn.embedding([3], t[0]), ValueError, "id 3 is not from 0 to 2"),
         (lambda t: ng.nn.cross_entropy(t, [[0, 1, 4]] * 2), ValueError, "target 4"),

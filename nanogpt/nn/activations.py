@@ -2,7 +2,8 @@
 
 from .. import _core, ops
 from ..ops.elementwise import unary
-from ..tensor import Operand, Tensor, require_tensor
+from ..ops.types import require_floats
+from ..tensor import Operand, Tensor
 
 __all__ = [
     "elu",
@@ -50,9 +51,7 @@ def selu(x: Tensor, /) -> Tensor:
 
 
 def _below_maximum(x: Tensor, axis: int) -> Tensor:
-    if require_tensor(x)._dtype_name not in ("float32", "float16", "bfloat16"):
-        raise TypeError(f"x must be floating-point, not {x.dtype}; convert with astype()")
-    wide = x.astype("float32")
+    wide = require_floats(x).astype("float32")
     return wide - ops.max(wide.detach(), axis=axis, keepdims=True) if x.size else wide
 
 

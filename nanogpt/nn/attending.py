@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from .. import _core, ops
 from ..arguments import number
+from ..ops.types import require_floats
 from ..tensor import Operand, Tensor, asarray, require_tensor
 
 __all__ = ["attention", "rope", "scaled_dot_product_attention"]
@@ -31,7 +32,7 @@ def rope(x: Tensor, positions: Operand | None = None, *, base: float = 10000.0) 
 
     The positions are integers that broadcast to [..., length]; by default 0, 1, 2 and so on.
     """
-    if require_tensor(x).ndim < 2 or x.shape[-1] % 2:
+    if require_floats(x).ndim < 2 or x.shape[-1] % 2:
         raise ValueError(f"x must be [..., length, size] with an even size, not {x.shape}")
     at = asarray(np.arange(x.shape[-2]) if positions is None else positions, device=x.device)
     if at._dtype_name not in ("int32", "int64"):
@@ -71,6 +72,8 @@ def scaled_dot_product_attention(
     scores = (q * (max(size, 1) ** -0.5 if scale is None else scale) @ k.mT).astype("float32")
     if mask is not None:
         given = asarray(mask, device=q.device)
+        if not ops.isdtype(given.dtype, ("bool", "real floating")):
+            raise TypeError(f"a mask of {given.dtype} is ambiguous; convert it to bool or float")
         scores = ops.where(given, scores, -math.inf) if given.dtype == bool else scores + given
     if causal:
         queries, keys = (ops.arange(n, dtype="int32", device=q.device) for n in scores.shape[-2:])

@@ -138,6 +138,12 @@ class __array_namespace_info__:
         return {name: BY_NAME[name] for name in names if kind is None or isdtype(name, kind)}
 
 
+def require_floats(x: Tensor) -> Tensor:
+    if require_tensor(x)._dtype_name not in FLOATS:
+        raise TypeError(f"x must be floating-point, not {x.dtype}; convert with astype()")
+    return x
+
+
 def result_name(*values: Any) -> str:
     """The name of the `result_type`. NumPy's scalars count as Python's."""
     items = [x.item() if isinstance(x, np.generic) else x for x in values]
