@@ -178,14 +178,6 @@ static bool fuse_pair(const ng_recorded *producer, const ng_recorded *reader, ng
     return p->result >= 0 && ng_map_words(p) <= NG_MAP_WORDS;
 }
 
-static bool touches(const ng_recorded *s, const ng_storage *storage, bool writing) {
-    for (int i = 0; s->node.op != NG_DROPPED && i < NG_MAX_OPERANDS; i++)
-        if (s->storage[i] && ng_may_overlap(s->storage[i], storage) &&
-            (s->node.operands[i].written || !writing))
-            return true;
-    return false;
-}
-
 /* Into all of its readers, or into none. */
 static bool fuse_producer(ng_recorded *producer, const ng_recorded *last_reader) {
     const ng_map_params *p = &producer->node.map;
@@ -193,13 +185,13 @@ static bool fuse_producer(ng_recorded *producer, const ng_recorded *last_reader)
     ng_recorded *readers[MOST_READERS], fused[MOST_READERS];
     int count = 0;
     for (ng_recorded *s = producer + 1; s <= last_reader; s++) {
-        if (touches(s, producer->storage[NG_MAP_OUT], false)) {
+        if (ng_touches(s, producer->storage[NG_MAP_OUT], false)) {
             if (count == (cheap ? MOST_READERS : 1) || !fuse_pair(producer, s, &fused[count]))
                 return false;
             readers[count++] = s;
         }
         for (int j = 0; j < p->input_count && s < last_reader; j++)
-            if (touches(s, producer->storage[j], true)) return false;
+            if (ng_touches(s, producer->storage[j], true)) return false;
     }
     for (int i = 0; i < count; i++) *readers[i] = fused[i];
     producer->node.op = NG_DROPPED;

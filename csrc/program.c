@@ -118,6 +118,12 @@ bool ng_record_lost_handle(void) {
     return false;
 }
 
+bool ng_record_writes(const ng_storage *storage) {
+    for (size_t at = 0; recording && at < recording->steps.count; at++)
+        if (ng_touches(&recording->steps.items[at], storage, true)) return true;
+    return false;
+}
+
 bool ng_record_value(ng_storage *storage) {
     if (!NG_PUSH(recording->values, storage)) return false;
     storage->recording = recording;

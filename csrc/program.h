@@ -26,6 +26,8 @@ void ng_record_abandon(void);
 bool ng_is_recording(void);
 /* Whether the bindings have since let go of an older tensor that the recording uses. */
 bool ng_record_lost_handle(void);
+/* Whether a node that has been recorded so far changes this memory. */
+bool ng_record_writes(const ng_storage *storage);
 /* For ng_empty. */
 bool ng_record_value(ng_storage *storage);
 

@@ -27,6 +27,14 @@ static inline bool ng_is_internal(const ng_storage *storage) {
     return storage->recording && storage->references == 1;
 }
 
+static inline bool ng_touches(const ng_recorded *s, const ng_storage *storage, bool writing) {
+    for (int i = 0; s->node.op != NG_DROPPED && i < NG_MAX_OPERANDS; i++)
+        if (s->storage[i] && ng_may_overlap(s->storage[i], storage) &&
+            (s->node.operands[i].written || !writing))
+            return true;
+    return false;
+}
+
 /* Moves each NG_OP_MAP whose result only other maps read into those, if they have room (fuse.c). */
 bool ng_fuse(ng_recording *recording);
 

@@ -35,6 +35,9 @@ class TensorBase:
     @property
     def _has_values(self) -> bool: ...
     @property
+    def _is_settled(self) -> bool:
+        """Whether it has its values before the ops that are recorded so far have run."""
+    @property
     def _stamp(self) -> int | None:
         """Changes whenever the values may have; None while NumPy can change them unseen."""
     @property

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
@@ -67,6 +67,12 @@ class _Recording:
 
     def _run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         results = _map_leaves(_detached, function(*args, **kwargs))
+        for x in _leaves(results):
+            if any(map(_is_recorded, _leaves(getattr(x, "__dict__", None)))):
+                raise TypeError(
+                    f"the next call would overwrite the tensors in a {type(x).__name__}; "
+                    "return them in a tuple, list or dict"
+                )
         self.trace.forget_unreachable()
         if _core.lost_tensor():
             raise Error(
@@ -82,8 +88,16 @@ class _Recording:
             if use.read
         )
 
+    def _check_distinct(self, ids: list[int]) -> None:
+        """Each argument has a copy of its own inside, where a change would not reach another."""
+        counts = Counter(ids)
+        if any(changed and counts[i] > 1 for i, changed in zip(ids, self.changed, strict=True)):
+            raise ValueError("a tensor that a compiled function changes can be passed only once")
+
     def replay(self, arguments: Any) -> Any:
         pairs = list(zip(self.inputs, _inputs(arguments), strict=True))
+        if any(self.changed):
+            self._check_distinct([id(given) for _, given in pairs])
         with no_grad():
             for inside, given in pairs:
                 _core.assign(inside, given)
@@ -105,6 +119,10 @@ class _Recording:
 
 def _is_input(x: object) -> bool:
     return isinstance(x, Tensor) and not x.requires_grad
+
+
+def _is_recorded(x: object) -> bool:
+    return isinstance(x, Tensor) and not x._has_values
 
 
 def _host_tensor(x: Any) -> Any:

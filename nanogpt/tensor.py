@@ -123,7 +123,7 @@ class Tensor(_core.TensorBase):
     def to(self, device: str | None) -> Tensor:
         """This tensor if it is on that device already, and else a copy there."""
         trace = tracing.current.trace
-        if trace is None or not self._has_values or self.requires_grad:
+        if trace is None or not self._is_settled or self.requires_grad:
             return _core.to(self, device)
         device = _core.open_device(device)[0]
         if device == self.device:

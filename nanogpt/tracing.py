@@ -63,4 +63,4 @@ def with_values(t: Tensor, action: Callable[[], None]) -> None:
     if current.trace is None:
         action()
     else:
-        (current.trace.before if t._has_values else current.trace.after).append(action)
+        (current.trace.before if t._is_settled else current.trace.after).append(action)

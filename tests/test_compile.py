@@ -1,5 +1,7 @@
 """ng.compile must give what the function itself gives."""
 
+import types
+
 import numpy as np
 import pytest
 from small_models import random_ids, small_model
@@ -137,3 +139,19 @@ def test_a_gradient_that_was_read_outlives_the_next_call(device):
     first = w.grad
     slope(ng.full(2, 4.0, device=device))
     assert (first.tolist(), w.grad.tolist()) == ([3, 3], [4, 4])
+
+
+def test_what_a_replay_would_get_wrong_is_refused(device):
+    def bump(a, b):
+        a += 1
+        return b.to("cpu")
+
+    x = ng.zeros(1, device=device)
+    with pytest.raises(ValueError, match="only once"):
+        ng.compile(bump)(x, x)
+    with pytest.raises(TypeError, match="SimpleNamespace"):
+        ng.compile(lambda a: types.SimpleNamespace(twice=2 * a))(x)
+    if device != "cpu":
+        with pytest.raises(ng.Error, match="cannot move"):
+            ng.compile(lambda a: bump(a, a))(x)
+    assert x.item() == 0

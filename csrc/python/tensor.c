@@ -98,6 +98,7 @@ GETTER(is_packed,
        PyBool_FromLong((ng_is_row_major(t) || ng_is_column_major(t)) && ng_is_aligned(t)))
 GETTER(is_leaf, PyBool_FromLong(t->leaf))
 GETTER(has_values, PyBool_FromLong(t->storage->buffer != NULL))
+GETTER(is_settled, PyBool_FromLong(t->storage->buffer && !ng_record_writes(t->storage)))
 GETTER(stamp, t->storage->owner || t->storage->views_given != t->storage->views_returned
                   ? Py_NewRef(Py_None)
                   : PyLong_FromUnsignedLong(t->storage->version + t->storage->views_given))
@@ -128,6 +129,7 @@ static PyGetSetDef attributes[] = {
     {.name = "_is_packed", .get = get_is_packed},
     {.name = "_is_leaf", .get = get_is_leaf},
     {.name = "_has_values", .get = get_has_values},
+    {.name = "_is_settled", .get = get_is_settled},
     {.name = "_stamp", .get = get_stamp},
     {.name = "_loss_scale", .get = get_loss_scale},
     {0},

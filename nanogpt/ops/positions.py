@@ -77,8 +77,8 @@ def _check(ends: Sequence[int], lowest: int, size: int) -> None:
 
 
 def is_checked_late(index: Tensor) -> bool:
-    """Whether a compiled function may compute these indices, so that it runs before their check."""
-    return tracing.current.trace is not None and not (index._has_values and index._stamp == 0)
+    """Whether a compiled function computes these indices, so that it runs before their check."""
+    return tracing.current.trace is not None and not index._is_settled
 
 
 def require_values(what: str, instead: str = "") -> None:
