@@ -50,14 +50,10 @@ static ng_tensor *embed_in_parts(ng_embedding e, ng_tensor *ids, ng_dtype dtype,
     ng_value id = NG_TENSOR(ids), at = NG_INTEGER(cut);
     ng_shape column = ids->shape;
     column.dims[column.ndim++] = 1;
-    ng_tensor *shifted = ng_map_into(ng_empty(ids->device, NG_I32, ids->shape),
-                                     NG_FORMULA(NG_MAP_SUB, .a = id, .b = at));
-    ng_tensor *late = ng_map_into(ng_empty(ids->device, dtype, ids->shape),
-                                  NG_FORMULA(NG_MAP_AT_LEAST, .a = id, .b = at));
-    late = ng_reshape(late, column);
-    ng_tensor *early = ng_map(NG_FORMULA(NG_MAP_SUB, .a = NG_NUMBER(1), .b = NG_TENSOR(late)));
-    return ng_add(ng_mul(ng_embed(first, ids, dtype), early),
-                  ng_mul(ng_embed(second, shifted, dtype), late));
+    ng_tensor *is_late = ng_reshape(ng_binary(NG_MAP_AT_LEAST, id, at), column);
+    ng_tensor *early = ng_embed(first, ids, dtype);
+    ng_tensor *late = ng_embed(second, ng_binary(NG_MAP_SUB, id, at), dtype);
+    return ng_select(is_late, NG_TENSOR(late), NG_TENSOR(early));
 }
 
 ng_tensor *ng_embed(ng_embedding e, ng_tensor *ids, ng_dtype dtype) {

@@ -23,7 +23,7 @@ static bool check_targets(const ng_tensor *x, const ng_tensor *targets, float sm
 static ng_tensor *total(ng_tensor *t) { return ng_sum_to(t, NG_SCALAR); }
 
 static ng_tensor *divide(ng_tensor *a, ng_tensor *b) {
-    return ng_map(NG_FORMULA(NG_MAP_DIV, .a = NG_TENSOR(a), .b = NG_TENSOR(b)));
+    return ng_binary(NG_MAP_DIV, NG_TENSOR(a), NG_TENSOR(b));
 }
 
 /* How many targets count; at least 1. */
@@ -31,7 +31,7 @@ static ng_tensor *count_targets(ng_tensor *targets) {
     if (ng_failed()) return NULL;
     ng_tensor *counted = ng_map_into(ng_empty(targets->device, NG_F32, targets->shape),
                                      NG_FORMULA(NG_MAP_AT_LEAST, .a = NG_TENSOR(targets)));
-    return ng_map(NG_FORMULA(NG_MAP_MAX, .a = NG_TENSOR(total(counted)), .b = NG_NUMBER(1)));
+    return ng_binary(NG_MAP_MAX, NG_TENSOR(total(counted)), NG_NUMBER(1));
 }
 
 /* `logits` is [rows, ld]. Returns the sum of the losses. */
