@@ -30,6 +30,9 @@ ng_tensor *ng_derive(ng_tensor *result, ng_origin origin) {
 
     /* Saved tensors are detached, or a saved result would keep itself alive. */
     for (int i = 0; i < NG_ORIGIN_SAVED; i++) origin.saved[i] = ng_detach(origin.saved[i]);
+    /* An input that comes to require a gradient only later must not get one from this op. */
+    for (int i = 0; i < NG_ORIGIN_INPUTS; i++)
+        if (!ng_wants(origin.inputs[i])) origin.inputs[i] = ng_detach(origin.inputs[i]);
     ng_origin *kept = ng_failed() ? NULL : ng_calloc(1, sizeof *kept);
     if (!kept) return NULL;
     *kept = origin;

@@ -194,6 +194,16 @@ def test_backward_refuses_what_would_be_wrong():
     assert w.numpy().tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("op", [ng.multiply, ng.matmul, ng.nn.conv1d])
+def test_a_tensor_that_was_frozen_in_the_forward_pass_gets_no_gradient(op):
+    x, w = (cpu(np.ones((2, 2, 2), np.float32)) for _ in range(2))
+    x.requires_grad = True
+    loss = ng.sum(op(x, w))
+    w.requires_grad = True
+    loss.backward()
+    assert x.grad is not None and w.grad is None
+
+
 def test_no_grad_decorates_and_nests():
     w = cpu([1.0], requires_grad=True)
 
