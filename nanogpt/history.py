@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 from .display import plot_history
 
 
+def perplexity_of(loss: float) -> float:
+    return math.exp(min(loss, 700))  # beyond which exp overflows
+
+
 class Statistics(NamedTuple):
     """Of one tensor. `near_zero` is the share of its entries that are below 1e-8 in size."""
 
@@ -52,7 +56,7 @@ class LogEntry:
 
     @property
     def perplexity(self) -> float:
-        return math.exp(min(self.loss, 700))
+        return perplexity_of(self.loss)
 
 
 @dataclass

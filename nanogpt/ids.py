@@ -9,6 +9,7 @@ from . import tracing
 from .tensor import Tensor, asarray
 
 IGNORED = -1  # a target that does not count in the loss
+Batch = tuple[NDArray[np.int32], NDArray[np.int32]]  # ids and their targets
 
 
 def checked_ids(

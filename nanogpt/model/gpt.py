@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -18,8 +17,8 @@ from ..config import GPTConfig
 from ..display import facts_table
 from ..files import ModelFile, export_model, read_model, write_model
 from ..files.sources import Source
-from ..history import History
-from ..ids import IGNORED, checked_ids, ids_on
+from ..history import History, perplexity_of
+from ..ids import checked_ids, ids_on
 from ..tensor import Tensor
 from ..tokenizers import Tokenizer
 from . import scoring, weights
@@ -101,7 +100,7 @@ class GPT(Parameters):
 
     def __call__(self, ids: ArrayLike | Tensor) -> Tensor:
         """The float32 logits [batch, length, vocabulary] for ids [batch, length]."""
-        network = Network(self.config, self._exact_tensors(), self._dtypes.training)
+        network = self._exact_network()
         return network.logits(network.blocks(self._batch(ids)))
 
     def loss(
@@ -130,12 +129,10 @@ class GPT(Parameters):
         ids = checked_ids(text, self.config.vocab_size)
         if ids.ndim != 1 or len(ids) < 2:
             raise ValueError(f"perplexity needs a row of at least 2 tokens, not shape {ids.shape}")
-        length = min(self.config.block_size, len(ids) - 1)
-        inputs = scoring.windows(ids[:-1], length, 0)
-        targets = scoring.windows(ids[1:], length, IGNORED)
         with no_grad():
-            network = Network(self.config, self._exact_tensors(), self._dtypes.training)
-            return math.exp(min(scoring.mean_loss(network, self.device, inputs, targets), 700))
+            network = self._exact_network()
+        batches = scoring.windows(ids, self.config.block_size, self.device)
+        return perplexity_of(scoring.MeanLoss(lambda: network, self.device).over(batches))
 
     def save(
         self,
@@ -206,6 +203,9 @@ class GPT(Parameters):
         batch = ids_on(self.device, ids, self.config.vocab_size)
         self._check_batch_shape(batch.shape)
         return batch
+
+    def _exact_network(self) -> Network:
+        return Network(self.config, self._exact_tensors(), self._dtypes.training)
 
     def _training_network(self, dropout: float = 0.0, seed: Tensor | None = None) -> Network:
         tensors = self._exact_tensors() | ({} if seed is None else {"dropout_seed": seed})

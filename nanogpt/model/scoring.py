@@ -1,13 +1,16 @@
 """Running a network over many sequences, without gradients."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core, ops
+from ..autograd import no_grad
 from ..config import GPTConfig
-from ..ids import IGNORED
-from ..tensor import asarray
+from ..ids import IGNORED, Batch
+from ..recorded import Recorded
+from ..tensor import Tensor, asarray
 from .network import Network
 
 TOKENS_PER_PASS = {True: 2048, False: 16384}  # on the CPU, where caches matter, and elsewhere
@@ -21,36 +24,54 @@ def padding_is_cheap(lengths: NDArray[np.int64], device: str) -> bool:
     return padding <= tokens // 8 + PASS_COST[device == "cpu"]
 
 
-def windows(tokens: NDArray[np.int32], length: int, padding: int) -> NDArray[np.int32]:
-    """Rows of `length` tokens, the last one padded."""
-    return np.pad(tokens, (0, -len(tokens) % length), constant_values=padding).reshape(-1, length)
-
-
 def _rows_per_pass(device: str, length: int) -> int:
     return max(TOKENS_PER_PASS[device == "cpu"] // length, 1)
 
 
-def _passes(targets: NDArray[np.int32], device: str) -> Iterator[tuple[slice, slice]]:
-    """Rows and columns. A last row that is mostly padding runs by itself, without that."""
-    rows, length = targets.shape
-    step = _rows_per_pass(device, length)
-    used = max(len(np.trim_zeros(targets[-1] != IGNORED, "b")), 1)
-    if not padding_is_cheap(np.array([length, used]), device):
-        rows -= 1
-        yield np.s_[-1:, :used]
-    for first in range(0, rows, step):
-        yield np.s_[first : min(first + step, rows), :]
+class MeanLoss:
+    """Adds up losses on the device, in a pass that is recorded again when the shape changes.
+
+    Args:
+        network: Is called in that pass, so that what it computes from weights stays up to date.
+    """
+
+    def __init__(self, network: Callable[[], Network], device: str) -> None:
+        self._network, self._total = network, ops.zeros((), device=device)
+        self._passes: dict[tuple[int, ...], Recorded] = {}
+
+    def over(self, batches: Iterable[Batch]) -> float:
+        """The mean over all the targets that count."""
+        self._total[...] = count = 0
+        for ids, targets in batches:
+            if ids.shape not in self._passes:
+                self._passes.clear()
+                shapes = {"ids": ids.shape, "targets": ids.shape, "count": ()}
+                self._passes[ids.shape] = Recorded(self._total.device, shapes, self._record)
+            counted = int(np.count_nonzero(targets != IGNORED))
+            self._passes[ids.shape].run({"count": counted}, ids=ids, targets=targets)
+            count += counted
+        return float(self._total) / max(count, 1)
+
+    def _record(self, ids: Tensor, targets: Tensor, count: Tensor) -> None:
+        with no_grad():
+            network = self._network()
+            loss = network.loss(network.blocks(ids), targets)
+            self._total += loss * _core.reinterpret(count, "float32")
 
 
-def mean_loss(
-    network: Network, device: str, ids: NDArray[np.int32], targets: NDArray[np.int32]
-) -> float:
-    total = asarray(0.0, device=device)
-    for part in _passes(targets, device):
-        x, y = ids[part], targets[part]
-        loss = network.loss(network.blocks(asarray(x, device=device)), asarray(y, device=device))
-        total = total + loss * int(np.count_nonzero(y != IGNORED))
-    return float(total) / max(int(np.count_nonzero(targets != IGNORED)), 1)
+def windows(tokens: NDArray[np.int32], context: int, device: str) -> Iterator[Batch]:
+    """Each token as the input for the next. A last window that is short runs by itself."""
+    count = len(tokens) - 1
+    length = min(context, count)
+    padding = -count % length
+    ids = np.pad(tokens[:-1], (0, padding)).reshape(-1, length)
+    targets = np.pad(tokens[1:], (0, padding), constant_values=IGNORED).reshape(-1, length)
+    if not padding_is_cheap(np.array([length, length - padding]), device):
+        yield ids[-1:, :-padding], targets[-1:, :-padding]
+        ids, targets = ids[:-1], targets[:-1]
+    rows = _rows_per_pass(device, length)
+    for first in range(0, len(ids), rows):
+        yield ids[first : first + rows], targets[first : first + rows]
 
 
 def embeddings(

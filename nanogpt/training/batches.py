@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from ..data import TokenStore
 from ..errors import UnknownCharacterWarning
-from ..ids import IGNORED
+from ..ids import IGNORED, Batch
 from ..tokenizers import Tokenizer
 
-Batch = tuple[NDArray[np.int32], NDArray[np.int32]]
 ORDER_STREAM = 0  # of the seed's random numbers
 FEWEST_TOKENS = 64  # to train on, unless the context is shorter
 

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from .. import _core, ops
 from ..autograd import grad_mode, gradients, no_grad
 from ..history import Statistics
-from ..ids import IGNORED
+from ..ids import IGNORED, Batch
 from ..model import GPT
 from ..tensor import Tensor
-from .batches import Batch
 
 NEAR_ZERO = 1e-8
 
@@ -28,7 +27,7 @@ def accuracy(model: GPT, batch: Batch) -> float:
     ids, targets = batch
     with no_grad():
         hits = sum(
-            np.count_nonzero(model(row[None]).numpy()[0].argmax(-1) == wanted)
+            np.count_nonzero(ops.argmax(model(row[None])[0], axis=-1).numpy() == wanted)
             for row, wanted in zip(ids, targets, strict=True)
         )
     return int(hits) / max(int(np.count_nonzero(targets != IGNORED)), 1)

@@ -16,9 +16,10 @@ from ..compiler import compile
 from ..errors import DivergedError
 from ..files import check_writable
 from ..history import History, LogEntry
+from ..ids import Batch
 from ..tensor import Tensor
 from . import metrics
-from .batches import Batch, Batches, Span
+from .batches import Batches, Span
 from .plan import Plan
 from .progress import ProgressBar
 from .validation import Validation
