@@ -1,10 +1,12 @@
 """The shape and architecture of a GPT, and the tensors that follow from them."""
 
 import math
-import numbers
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .arguments import integer, number
+
+MAX_COUNT = 2**24 - 1
 MAX_HEAD_SIZE = 256
 
 
@@ -62,26 +64,13 @@ class GPTConfig:
     def __post_init__(self) -> None:
         if self.arch not in ARCHITECTURES:
             raise ValueError(f"arch must be one of {', '.join(ARCHITECTURES)}, not {self.arch!r}")
-        for name in ("vocab_size", "block_size", "n_layer", "n_head", "n_embd"):
-            self._require_count(name)
-        if self.n_kv_head is not None:
-            self._require_count("n_kv_head")
+        counts = ["vocab_size", "block_size", "n_layer", "n_head", "n_embd"]
+        for name in counts if self.n_kv_head is None else [*counts, "n_kv_head"]:
+            object.__setattr__(self, name, integer(name, getattr(self, name), 1, MAX_COUNT))
         for name in ("mlp_factor", "rope_base", "epsilon"):
-            value = getattr(self, name)
-            if not isinstance(value, numbers.Real):
-                raise TypeError(f"{name} must be a number, not {value!r}")
-            if not 0 < float(value) < math.inf:
-                raise ValueError(f"{name} must be positive and finite, not {value}")
+            number(name, getattr(self, name), "(0, inf)")
         self._check_architecture()
         self._check_sizes()
-
-    def _require_count(self, name: str) -> None:
-        value = getattr(self, name)
-        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-            raise TypeError(f"{name} must be an integer, not {value!r}")
-        if not 0 < int(value) < 2**24:
-            raise ValueError(f"{name} must be from 1 to {2**24 - 1}, not {value}")
-        object.__setattr__(self, name, int(value))
 
     def _check_architecture(self) -> None:
         choices = {
@@ -145,6 +134,9 @@ class GPTConfig:
     @property
     def parameter_count(self) -> int:
         return sum(map(math.prod, self.tensor_shapes().values()))
+
+    def _matrix_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: shape for name, shape in self.tensor_shapes().items() if len(shape) == 2}
 
     def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
         """Every parameter by name. A layer is `x @ W`.

@@ -40,7 +40,7 @@ class Adapter:
 
     def check(self, config: GPTConfig, name: str) -> None:
         """Raises ValueError unless the tensors are those that `variables` chooses in this model."""
-        matrices = {w: shape for w, shape in config.tensor_shapes().items() if len(shape) == 2}
+        matrices = config._matrix_shapes()
         shapes: dict[str, tuple[int, ...]] = {}
         for w in select_tensors(self.variables, matrices):
             rows, columns = matrices[w]

@@ -23,11 +23,7 @@ def log_softmax(logits: NDArray[Any]) -> NDArray[np.float64]:
 
 def _stack(tensors: list[Tensor]) -> Tensor:
     """[stream, layer, ...] from a tensor [stream, ...] for each layer."""
-    streams, *rest = tensors[0].shape
-    stacked = ops.zeros((streams, len(tensors), *rest), device=tensors[0].device)
-    for i, t in enumerate(tensors):
-        stacked[:, i] = t
-    return stacked
+    return ops.stack(tensors, axis=1).astype("float32")
 
 
 def _scores(session: Session, layer: int, qkv: Tensor) -> Tensor:

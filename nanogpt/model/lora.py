@@ -17,7 +17,7 @@ def new_adapter(
 ) -> Adapter:
     """An adapter that changes nothing yet: A is random and B is zero."""
     adapter = Adapter(rank, alpha, [variables] if isinstance(variables, str) else list(variables))
-    matrices = {name: shape for name, shape in config.tensor_shapes().items() if len(shape) == 2}
+    matrices = config._matrix_shapes()
     rng = np.random.default_rng(seed)
     for name in select_tensors(adapter.variables, matrices):
         rows, columns = matrices[name]

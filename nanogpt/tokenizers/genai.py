@@ -9,12 +9,12 @@ import reprlib
 from collections.abc import Iterable, Sequence
 from typing import SupportsIndex
 
+from ..config import MAX_COUNT
 from .base import Decoder, Message, Tokenizer
 
 _ROLES = ("user", "assistant", "system")
 _ROLE_TOKENS = tuple(f"<|{role}_{edge}|>" for role in _ROLES for edge in ("start", "end"))
 SPECIALS = ("<eos>", "<bos>", "", "<pad>", *_ROLE_TOKENS)  # "" is the unknown token
-MAX_VOCAB_SIZE = 2**24 - 1
 
 
 class GenaiTokenizer(Tokenizer):
@@ -142,9 +142,9 @@ def spare_tokens(vocab_size: int, characters: int) -> int:
     needed = len(SPECIALS) + characters
     if not characters:
         raise ValueError("there is no text to train the tokeniser on")
-    if not needed <= operator.index(vocab_size) <= MAX_VOCAB_SIZE:
+    if not needed <= operator.index(vocab_size) <= MAX_COUNT:
         raise ValueError(
             f"vocab_size must be from {needed} (the text's {characters} characters and "
-            f"{len(SPECIALS)} special tokens) to {MAX_VOCAB_SIZE}, not {vocab_size}"
+            f"{len(SPECIALS)} special tokens) to {MAX_COUNT}, not {vocab_size}"
         )
     return vocab_size - needed
