@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..tokenizers import BPETokenizer, CharTokenizer, Tokenizer
+from ..tokenizers.cuts import CUT_CONTEXT, try_cut
 from .pieces import Document, Unfinished, grouped, texts_of
 
 Ids = NDArray[np.int32]
 _WORD_START = re.compile(r"(?<=\S)(?:\n| (?=\S))|(?<=\w)[.,\u3002\uff0c]")
-_CUT_CONTEXT = 128  # characters on each side of a cut that is tried
 _CUT_REACH, _MOST_TRIALS = 1 << 16, 200
 _SYMBOLS = range(0x2400, 0x2C00)
 _FEWEST_JOINED = 16  # texts that repay making a tokeniser to join them with
@@ -147,13 +147,10 @@ class _LongText:
         """Where one part ends and the next begins."""
         if type(self._tokenizer) is CharTokenizer:
             return len(text), len(text)
-        encode = self._tokenizer.encode
         places = _WORD_START.finditer(
-            text, max(len(text) - _CUT_REACH, _CUT_CONTEXT), len(text) - _CUT_CONTEXT
+            text, max(len(text) - _CUT_REACH, CUT_CONTEXT), len(text) - CUT_CONTEXT
         )
         for at in (place.start() for place in itertools.islice(places, _MOST_TRIALS)):
-            left, right = text[at - _CUT_CONTEXT : at], text[at : at + _CUT_CONTEXT]
-            for skip in (0, 1):  # some tokenisers put a space before each text themselves
-                if encode(left) + encode(right[skip:]) == encode(left + right):
-                    return at, at + skip
+            if (after := try_cut(self._tokenizer.encode, text, at)) is not None:
+                return at, after
         return None

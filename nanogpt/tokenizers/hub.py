@@ -15,12 +15,12 @@ from .. import _core
 from ..errors import FormatError, MissingExtraError, UnknownCharacterWarning, warn
 from ..extras import require
 from .base import Decoder, Message, Tokenizer
+from .cuts import try_cut
 from .template import ChatTemplate
 
 # The library needs some hundred bytes a character, and encodes only separate texts in parallel.
 _CHUNK_CHARACTERS = 1 << 16
 _CHUNKS_AT_ONCE = 64
-_CUT_CONTEXT = 128
 _NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "pad_token")
 
 # Numbers that no text contains. The first breaks up the names of special tokens in users' text: the
@@ -124,13 +124,9 @@ class HubTokenizer(Tokenizer):
         lone_space = re.compile(r"(?<=\S)\s(?=\S)")
         while match := lone_space.search(text, position + _CHUNK_CHARACTERS):
             position = match.start()
-            left = text[position - _CUT_CONTEXT : position]
-            right = text[position : position + _CUT_CONTEXT]
-            for skip in (0, 1):  # some tokenisers put a space before each text themselves
-                if self._ids(left) + self._ids(right[skip:]) == self._ids(left + right):
-                    yield text[start:position]
-                    start = position + skip
-                    break
+            if (after := try_cut(self._ids, text, position)) is not None:
+                yield text[start:position]
+                start = after
         yield text[start:]
 
     def _encode_start(self, text: str) -> list[int]:
