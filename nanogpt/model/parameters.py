@@ -19,7 +19,7 @@ from ..files import Adapter, read_adapter, write_adapter
 from ..memory import check_model_fits
 from ..nn.attending import rope_turns
 from ..tensor import Tensor, asarray
-from . import weights
+from . import int8, weights
 from .lora import Lora, new_adapter
 
 
@@ -80,11 +80,11 @@ class Parameters:
                 if not weights.is_matrix(name, t.shape):
                     continue
                 exact = self._widened(name)
-                if kind == "fp16" or weights.as_rows(name, t).shape[1] % weights.QUANT_MULTIPLE:
+                if kind == "fp16" or weights.as_rows(name, t).shape[1] % int8.QUANT_MULTIPLE:
                     base[name] = exact.astype("float16")
                 else:
                     gain = base.get("final_rms_norm") if name == self.config.output_name else None
-                    base[name], scales[name] = weights.quantize(name, exact, gain)
+                    base[name], scales[name] = int8.quantize(name, exact, gain)
             self._base, self._scales, self.quantization = base, scales, kind
             self._narrowed = weights.Derived()
             for lora in self._adapters.values():
@@ -189,7 +189,7 @@ class Parameters:
                 t.requires_grad = name == self._attached
 
     def _widened(self, name: str, lora: Lora | None = None) -> Tensor:
-        weight = weights.widen(name, self._base[name], self._scales.get(name))
+        weight = int8.widen(name, self._base[name], self._scales.get(name))
         return lora.apply(name, weight) if lora and name in lora.pairs else weight
 
     def _unadapted(self, lora: Lora | None) -> dict[str, Tensor]:
