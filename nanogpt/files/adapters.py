@@ -7,10 +7,11 @@ from typing import Any
 
 from ..errors import FormatError, warn
 from .globs import expand_globs
-from .members import encode_json, write_zip
+from .json_limits import encode_json
 from .model_file import Adapter, Tensors, lora_names, some
 from .sources import Source, open_source
 from .tensors import decode_tensors, encode_tensors
+from .zips import write_zip
 
 ADAPTER_TYPE = "nanogpt-adapter"
 MAX_ADAPTERS = 256

@@ -12,8 +12,9 @@ from ..config import GPTConfig
 from ..tokenizers.genai import GenaiTokenizer
 from .atomic import atomic_write
 from .huggingface import GPT2_KEYS, LLAMA_KEYS
+from .json_limits import encode_json
 from .layouts import to_transformers
-from .members import MODEL_MEMBERS, encode_json
+from .members import MODEL_MEMBERS
 from .model_file import ModelFile, Tensors
 from .tensors import encode_tensors
 from .translate import translated_members

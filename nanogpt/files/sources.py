@@ -12,15 +12,8 @@ from typing import IO
 
 from ..errors import DownloadError
 from ..extras import require
-from .members import (
-    MODEL_MEMBERS,
-    SHARD_INDEX,
-    Members,
-    blame,
-    folder_members,
-    read_from,
-    zip_members,
-)
+from .members import MODEL_MEMBERS, SHARD_INDEX, Members, blame, folder_members, read_from
+from .zips import zip_members
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 

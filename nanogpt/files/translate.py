@@ -6,7 +6,7 @@ from typing import Any
 from ..errors import warn
 from ..tokenizers.bpe import SEPARATING_SPACES, BPETokenizer
 from ..tokenizers.genai import GenaiTokenizer
-from .members import encode_json
+from .json_limits import encode_json
 
 _SEPARATOR = rf"\p{{P}}\p{{S}}{SEPARATING_SPACES}"
 _WORD = rf"([{_SEPARATOR}])\1*|[^{_SEPARATOR}](?:[^{_SEPARATOR} ]| (?= ))*"

@@ -5,7 +5,8 @@ from typing import Any
 
 from ..errors import FormatError, warn
 from ..tokenizers import BPETokenizer, CharTokenizer, HubTokenizer, Tokenizer
-from .members import Members, blame, encode_json
+from .json_limits import encode_json
+from .members import Members, blame
 
 GENAI_FILE = "tokeniser.json"
 

@@ -6,12 +6,14 @@ import numpy as np
 
 from .adapters import adapter_settings
 from .configs import check_context, encode_config
-from .members import MODEL_MEMBERS, encode_json, write_zip
+from .json_limits import encode_json
+from .members import MODEL_MEMBERS
 from .model_file import ModelFile, Tensors, some
 from .read import read_remote
 from .sources import is_remote_name
 from .tensors import encode_tensors
 from .vocabularies import tokenizer_members
+from .zips import write_zip
 
 _FORMAT = {"version": 2, "application": "@genai-fi/nanogpt"}
 

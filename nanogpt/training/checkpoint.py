@@ -16,7 +16,8 @@ from ..arguments import integer, number
 from ..device import PRECISIONS
 from ..errors import FormatError
 from ..files import decode_tensors, encode_tensors, write_model
-from ..files.members import blame, decode_json
+from ..files.json_limits import decode_json
+from ..files.members import blame
 from ..history import History, LogEntry, Statistics
 from ..model.gpt import BEST, GPT, LOG, MOMENTS, RUN, SETTINGS
 from ..model.weights import place
