@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 import time
 import zipfile
 
@@ -161,6 +162,15 @@ def test_ctrl_c_during_a_validation_does_not_change_the_end(step, tmp_path, monk
     resumed = ng.Trainer.load(tmp_path / "run.zip", "cpu")
     assert resumed.resume(DATA).kept_step is None
     assert same_weights(whole.model, resumed.model)
+
+
+def test_an_unpacked_checkpoint_keeps_its_run(tmp_path):
+    trainer = ng.Trainer(small_model(text=True), 2, "muon", dropout=0.1)
+    trainer.fit(DATA, 2, checkpoint=tmp_path / "run.zip")
+    shutil.unpack_archive(tmp_path / "run.zip", tmp_path / "run")
+    unpacked = ng.Trainer.load(tmp_path / "run", "cpu")
+    assert unpacked.options == trainer.options
+    assert unpacked.resume(DATA, 3).steps == 3
 
 
 def test_a_last_step_that_diverges_is_an_error():

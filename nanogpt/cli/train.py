@@ -11,9 +11,9 @@ from ..distributed import Ranks
 from ..errors import Error
 from ..files import check_writable, read_model
 from ..files.atomic import remove_leftovers
+from ..files.members import MOMENTS
 from ..generation import Generator
 from ..model import GPT, load
-from ..model.gpt import MOMENTS
 from ..training import PRESETS, Schedule, Trainer, finetune, train
 from ..training.checkpoint import is_finished
 from ..training.options import OPTIMIZERS

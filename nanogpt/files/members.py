@@ -27,6 +27,9 @@ MODEL_MEMBERS = frozenset(
     }
 )
 SHARD_INDEX = "model.safetensors.index.json"
+MOMENTS, SETTINGS = "optimizer.safetensors", "optimizer_config.json"
+LOG, RUN, BEST = "training_log.json", "training_run.json", "best.safetensors"
+TRAINING_MEMBERS = MOMENTS, SETTINGS, LOG, RUN, BEST  # of a checkpoint
 
 
 @dataclass

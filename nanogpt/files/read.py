@@ -9,14 +9,13 @@ import numpy as np
 from ..errors import Error, FormatError
 from . import configs, huggingface
 from .adapters import ADAPTER_TYPE, take_adapters
-from .members import MODEL_MEMBERS, Members
+from .members import MODEL_MEMBERS, TRAINING_MEMBERS, Members
 from .model_file import ModelFile, Tensors
 from .sources import Source, is_remote_name, open_remote, open_source, remote_name
 from .tensors import decode_tensors
 from .vocabularies import read_tokenizer
 
 MAX_REFERENCES = 8
-_TRAINING_MEMBERS = ("optimizer.safetensors", "optimizer_config.json", "training_log.json")
 _MODES = {"untrained": "untrained", "pretrained": "completion", "finetuned": "conversational"}
 
 
@@ -138,6 +137,6 @@ def _manifest_tensor(members: Members, name: str, spec: object) -> Any:
 
 
 def _extras(members: Members, used: frozenset[str] = frozenset()) -> dict[str, bytes]:
-    names = members.listing or [name for name in _TRAINING_MEMBERS if name in members]
+    names = members.listing or [name for name in TRAINING_MEMBERS if name in members]
     taken = MODEL_MEMBERS | used
     return {name: members.read(name) for name in names if name not in taken}

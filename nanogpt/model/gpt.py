@@ -16,6 +16,7 @@ from ..autograd import no_grad
 from ..config import GPTConfig
 from ..display import facts_table
 from ..files import ModelFile, export_model, read_model, write_model
+from ..files.members import TRAINING_MEMBERS
 from ..files.sources import Source
 from ..history import History, perplexity_of
 from ..ids import checked_ids, ids_on
@@ -24,10 +25,6 @@ from ..tokenizers import Tokenizer
 from . import scoring, weights
 from .network import Network
 from .parameters import Attached, Parameters
-
-MOMENTS, SETTINGS = "optimizer.safetensors", "optimizer_config.json"
-LOG, RUN, BEST = "training_log.json", "training_run.json", "best.safetensors"
-TRAINING_MEMBERS = MOMENTS, SETTINGS, LOG, RUN, BEST  # of a checkpoint
 
 
 class GPT(Parameters):

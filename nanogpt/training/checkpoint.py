@@ -17,9 +17,9 @@ from ..device import PRECISIONS
 from ..errors import FormatError
 from ..files import decode_tensors, encode_tensors, write_model
 from ..files.json_limits import decode_json
-from ..files.members import blame
+from ..files.members import BEST, LOG, MOMENTS, RUN, SETTINGS, blame
 from ..history import History, LogEntry, Statistics
-from ..model.gpt import BEST, GPT, LOG, MOMENTS, RUN, SETTINGS
+from ..model import GPT
 from ..model.weights import place
 from .plan import MOST_STEPS, Plan, Schedule
 
