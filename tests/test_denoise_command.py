@@ -350,7 +350,7 @@ def test_files_overlap_the_work_and_few_frames_are_held(denoise, monkeypatch):
             super().write()
             written[self.index].set()
 
-    monkeypatch.setattr(cli.denoise, "Frame", Watched)
+    monkeypatch.setattr(cli.batch, "Frame", Watched)
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
     for i in range(count):
         save(f"in/{i:02}.pfm", pfm(ALBEDO))

@@ -4,26 +4,22 @@ import argparse
 import contextlib
 import functools
 import io
-import os
 import sys
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TextIO
+from collections.abc import Callable
+from typing import Any
 
 from ..denoising import UNet, denoise
 from ..denoising.modes import LIGHTMAPS, QUALITIES
 from ..device import open_device
 from ..distributed import Ranks
-from ..errors import DeviceError, DownloadError, Error, FormatError
+from ..errors import Error
 from ..image_files.exr import COMPRESSIONS
 from ..image_files.files import EXR, HDR, format_of
 from ..terminal import printable
-from .common import Commands, add_command, add_device_options, cause
-from .frames import GUIDES, Frame, holds_vectors
+from .batch import Batch
+from .common import Commands, add_command, add_device_options
+from .frames import GUIDES, holds_vectors
 from .sequences import FramePaths, plan
-
-MOST_AHEAD = 4  # frames being read, and as many being written, while one is denoised
 
 _RANGES = {
     "hdr": "linear, and may pass 1 (default for EXR, PFM and HDR)",
@@ -112,89 +108,6 @@ def _denoiser(args: argparse.Namespace) -> Callable[..., Any]:
     return functools.partial(denoise, device=open_device(args.device).id, **options)
 
 
-class _Batch:
-    """Denoises frames in turn, while threads read the next ones and write the last."""
-
-    def __init__(
-        self, frames: list[FramePaths], only: bool, args: argparse.Namespace, out: TextIO
-    ) -> None:
-        self.failures, self._only = 0, only
-        self._frames, self._args, self._out = frames, args, out
-        self._ahead = max(1, min(MOST_AHEAD, (os.cpu_count() or 1) // 2))
-        self._reads: deque[Future[Frame]] = deque()
-        self._writes: deque[tuple[FramePaths, Future[None]]] = deque()
-        self._notes: list[str] = []
-        self._bar: Any = None
-
-    def run(self) -> None:
-        with ThreadPoolExecutor(2 * self._ahead) as pool, self._progress_bar():
-            try:
-                self._run(pool)
-            finally:  # frames that are denoised are saved even after Ctrl-C
-                self._finish_writes(leave=0)
-
-    def _run(self, pool: ThreadPoolExecutor) -> None:
-        def read(frames: list[FramePaths]) -> None:
-            self._reads.extend(pool.submit(Frame, paths, self._args) for paths in frames)
-
-        read(self._frames[: self._ahead])
-        function = _denoiser(self._args)  # the device starts while the first frame is read
-        for index, paths in enumerate(self._frames):
-            with self._surviving(paths):
-                try:
-                    frame = self._reads.popleft().result()
-                finally:
-                    read(self._frames[index + self._ahead :][:1])
-                self._report(frame.notes, paths)
-                frame.denoise(function, self._advance)
-                self._finish_writes(leave=self._ahead - 1)
-                self._writes.append((paths, pool.submit(frame.write)))
-                del frame
-            self._advance(index + 1 - self._bar.n)
-
-    def _finish_writes(self, leave: int) -> None:
-        while len(self._writes) > leave:
-            paths, write = self._writes.popleft()
-            with self._surviving(paths):
-                write.result()
-                self._say(f"Saved {paths.output}", self._out)
-
-    @contextlib.contextmanager
-    def _surviving(self, paths: FramePaths) -> Iterator[None]:
-        """Names a frame that fails. What would befall every frame ends the batch."""
-        try:
-            yield
-        except (DownloadError, DeviceError, BrokenPipeError):
-            raise
-        except (FormatError, ValueError, OSError, MemoryError) as error:
-            if self._only:
-                raise
-            self.failures += 1
-            name = f"{paths.image}: "
-            self._say(f"nanogpt: {name}{cause(error).removeprefix(name)}", sys.stderr)
-
-    def _report(self, notes: list[str], paths: FramePaths) -> None:
-        if notes != self._notes:
-            self._notes = notes
-            for note in notes:
-                self._say(f"{paths.image}: {note}", sys.stderr)
-
-    @contextlib.contextmanager
-    def _progress_bar(self) -> Iterator[None]:
-        from tqdm import tqdm
-
-        layout = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} frames [{elapsed}<{remaining}]"
-        shown = len(self._frames) > 1 or sys.stderr.isatty()
-        with tqdm(total=len(self._frames), bar_format=layout, disable=not shown) as self._bar:
-            yield
-
-    def _advance(self, frames: float) -> None:
-        self._bar.update(min(frames, len(self._frames) - self._bar.n))
-
-    def _say(self, text: str, file: TextIO) -> None:
-        self._bar.write(printable(text), file)
-
-
 class _Complaints(io.StringIO):
     """OpenEXR prints its complaints, which quote the file, on standard output."""
 
@@ -223,8 +136,8 @@ def run(args: argparse.Namespace) -> None:
     ranks = Ranks.launched()
     args.device = ranks.choose_device(args.device)
     frames = ranks.from_first(frames)  # listed before any rank has written an output
-    batch = _Batch(frames[ranks.rank :: ranks.size], len(frames) == 1, args, sys.stdout)
+    batch = Batch(frames[ranks.rank :: ranks.size], len(frames) == 1, args, sys.stdout)
     with contextlib.redirect_stdout(_Complaints()):
-        batch.run()
+        batch.run(lambda: _denoiser(args))
     if (failures := ranks.total(batch.failures)) and ranks.rank == 0:
         raise Error(f"{failures:.0f} of {len(frames)} frames failed")
