@@ -37,6 +37,16 @@ def test_train_then_generate(run):
     assert result == (0, "the quick brown fox jumps\n", "")
 
 
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [("", "finetune"), ("--version", ng.__version__), ("chat -h", "500"), ("finetune -h", "role")],
+)
+def test_help(command, expected, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(command.split())
+    assert expected in capsys.readouterr().out
+
+
 def test_train_needs_no_file_and_replaces_none(run, tmp_path):
     (tmp_path / "model.zip").write_text("precious")
     assert run("train", "--steps", "1")[0] == 0

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
+from .. import __version__
 from ..distributed import Ranks
 from ..errors import Error
 from ..terminal import printable
@@ -25,6 +26,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="nanogpt", description="Train and run small GPTs, and denoise renders.")
+    parser.add_argument("--version", action="version", version=f"nanogpt {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (train, generate, denoise, report):
         module.add_commands(commands)
@@ -41,7 +43,8 @@ def _speak_utf8() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     if sys.platform == "win32":
         _speak_utf8()
-    args, status = _parser().parse_args(arguments), 1
+    given = sys.argv[1:] if arguments is None else arguments
+    args, status = _parser().parse_args(given or ["--help"]), 1
     try:
         status = _run(args)
     except Exception:

@@ -10,8 +10,9 @@ from ..model import load
 from ..terminal import printable
 from .common import Commands, add_command, add_device_options, add_model_argument
 
+_CHAT_HELP = "/retry writes a reply again, /more continues it, /new starts over, and Ctrl-C ends."
 _OPTIONS = {
-    "max_tokens": (int, "the most new tokens"),
+    "max_tokens": (int, "the most new tokens (default: %(default)s)"),
     "temperature": (float, "0 always takes the likeliest token (default: 1)"),
     "top_k": (int, "draw among the K likeliest tokens"),
     "top_p": (float, "draw among the likeliest tokens that together have this share"),
@@ -83,7 +84,8 @@ def chat(args: argparse.Namespace) -> None:
     """Talk with a model. /retry writes a reply again, /more continues it, /new starts over."""
     generator, options = _generator(args), _options(args)
     conversation = generator.chat(args.system, **options)
-    interactive = sys.stdin.isatty()
+    if interactive := sys.stdin.isatty():
+        print(_CHAT_HELP, file=sys.stderr)
     while True:
         print("> " * interactive, end="", file=sys.stderr, flush=True)
         if not (line := sys.stdin.readline()):

@@ -26,7 +26,7 @@ def add_commands(commands: Commands) -> None:
     add_model_argument(add_command(commands, "info", info))
     parser = add_command(commands, "export", export)
     add_model_argument(parser)
-    parser.add_argument("folder")
+    parser.add_argument("folder", help="it is made if need be")
 
 
 def list_devices(args: argparse.Namespace) -> None:
@@ -83,6 +83,6 @@ def _model_facts(args: argparse.Namespace) -> dict[str, object]:
 
 
 def export(args: argparse.Namespace) -> None:
-    """Write a gpt2 or llama model as a folder that Hugging Face transformers loads."""
+    """Write a model as a folder that Hugging Face transformers loads."""
     export_model(args.folder, read_model(args.model, allow_remote=args.allow_remote))
     say(f"Exported to {args.folder}")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data import Documents
+from ..data.sources import FORMATS
 from ..distributed import Ranks
 from ..errors import Error
 from ..files import check_writable, read_model
@@ -25,21 +26,25 @@ SAMPLE_TOKENS = 300
 _OPTIONS: dict[str, dict[str, Any]] = {
     "epochs": {"type": float, "help": "passes over the data, in place of --steps"},
     "seconds": {"type": float, "help": "time to train for, in place of --steps"},
-    "batch_size": {"type": int},
+    "batch_size": {"type": int, "help": "windows in a step"},
     "context": {"type": int, "help": "tokens in a training window"},
     "optimizer": {"choices": OPTIMIZERS},
-    "learning_rate": {"type": float},
+    "learning_rate": {"type": float, "help": "at its peak"},
     "weight_decay": {"type": float},
-    "clip_norm": {"type": float},
+    "clip_norm": {"type": float, "help": "the largest norm of all gradients together"},
     "dropout": {"type": float},
-    "layer_drop": {"type": float},
+    "layer_drop": {"type": float, "help": "skip block i of n with this chance times i / n"},
     "label_smoothing": {"type": float},
-    "orthogonal_gradients": {"action": "store_true"},
+    "orthogonal_gradients": {"action": "store_true", "help": "drop their part along the weights"},
     "accumulation": {"type": int, "help": "run each batch in this many parts, for less memory"},
     "gradient_checkpointing": {"action": "store_true", "help": "run blocks twice, for less memory"},
     "validation": {"type": float, "help": "the share of the data to hold back (default: 0.1)"},
     "seed": {"type": int},
 }
+_TALKS_HELP = (
+    'as for train; a conversation is a line of .jsonl: {"messages": [{"role": "user", '
+    '"content": "Hi"}, {"role": "assistant", "content": "Ahoy!"}]}'
+)
 _LORA_OPTIONS = "lora", "rank", "alpha", "variables", "trainable"
 
 
@@ -50,7 +55,7 @@ def add_commands(commands: Commands) -> None:
         nargs="*",
         type=Path,
         metavar="FILE",
-        help="files or folders (default: Python's manual)",
+        help=f"files or folders of {FORMATS} (default: Python's manual)",
     )
     parser.add_argument("-o", "--output", type=Path, help="default: model.zip, or a free name")
     parser.add_argument("--preset", choices=PRESETS, help="default: by the data and the device")
@@ -58,8 +63,8 @@ def add_commands(commands: Commands) -> None:
 
     parser = add_command(commands, "finetune", run_finetune)
     add_model_argument(parser)
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="files or folders")
-    parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=_TALKS_HELP)
+    parser.add_argument("-o", "--output", type=Path, required=True, help="the new model, a .zip")
     parser.add_argument("--lora", metavar="NAME", help="train this adapter, not the model itself")
     parser.add_argument("--rank", type=int, help="of a new adapter (default: 8)")
     parser.add_argument("--alpha", type=float, help="of a new adapter (default: 16)")
@@ -73,9 +78,11 @@ def add_commands(commands: Commands) -> None:
 
 
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--steps", type=int)
-    parser.add_argument("--resume", action="store_true", help="go on from the output's checkpoint")
-    parser.add_argument("--checkpoint-every", type=float, metavar="SECONDS")
+    parser.add_argument("--steps", type=int, help="default: to suit the data")
+    parser.add_argument("--resume", action="store_true", help="go on from OUTPUT.checkpoint.zip")
+    parser.add_argument(
+        "--checkpoint-every", type=float, metavar="SECONDS", help="default: 10, or more"
+    )
     parser.add_argument(
         "--column", action="append", help="the column or field that holds the text (repeatable)"
     )
