@@ -54,7 +54,7 @@ def lora(**changes):
         ({"hidden_size": ...}, "lacks hidden_size"),
         ({"vocab_size": 16_000_000}, "token_embedding has shape"),
         ({"block_size": 16_000_000}, "context of 16000000"),
-        ({"mlpFactor": 1e300}, "mlpHidden has shape"),
+        ({"mlpFactor": 1e30}, "mlpHidden has shape"),
         ({"useRope": False}, "positional_embedding"),
         ({"model_type": "GenAI_NanoGPT_v2"}, "no place for the tensors .*rms"),
         ({"model_type": "mamba"}, "'mamba' is not implemented"),
