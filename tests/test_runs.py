@@ -219,10 +219,11 @@ def test_files_describe_the_last_training(tmp_path):
     assert [entry["trainingMetrics"]["loss"] for entry in log] == [entry.loss for entry in history]
 
 
-def test_a_few_short_conversations_get_short_windows():
+@pytest.mark.parametrize("count", [6, 40])
+def test_a_few_short_conversations_get_enough_steps(count):
     talk = [{"role": "user", "content": "quick"}, {"role": "assistant", "content": "dog"}]
     model = small_model(text=True, block_size=512)
-    assert ng.finetune(model, [talk] * 40, progress=False).history.steps > 6
+    assert 15 <= ng.finetune(model, [talk] * count, progress=False).history.steps <= 40
 
 
 def test_budgets():

@@ -1,6 +1,7 @@
 """ng.train and ng.finetune: from data to a trained model in one call."""
 
 import dataclasses
+import math
 import sys
 import warnings
 from collections.abc import Iterable
@@ -28,7 +29,7 @@ ADAMW_RATE_SHARE = 0.3  # of a recipe's rate for Muon
 MOST_VALIDATED = 1_000_000  # characters
 
 # Fine-tuning.
-EPOCHS, BATCH_SIZE = 3, 4
+EPOCHS, FEWEST_STEPS, BATCH_SIZE = 3, 20, 4
 SHORTEST_CONTEXT, LONGEST_CONTEXT = 64, 512
 MOST_MEASURED = 500_000  # characters: more give enough steps with the longest context
 LORA_RATE, FULL_RATE = 1e-3, 1e-4
@@ -99,7 +100,7 @@ def finetune(
 
     Args:
         model: A GPT, or anything that `ng.load` opens with `device` and `precision`.
-        steps: By default three epochs.
+        steps: By default three epochs, or as many as make about twenty steps.
         lora: The name of an adapter to train and leave attached. If the model lacks it, it is
             made with `rank` (8), `alpha` (16) and `variables` (all the blocks' matrices). Without
             one, the model's own weights train.
@@ -117,15 +118,17 @@ def finetune(
         model.detach_lora()
     else:
         _attach(model, lora, settings, options.get("seed", 0))
+    lengths = _lengths(model, documents, size)
+    context = min(model.config.block_size, _context_for(lengths))
     defaults = {
         "batch_size": BATCH_SIZE,
         "learning_rate": FULL_RATE if lora is None else LORA_RATE,
         "betas": (0.9, 0.95),
         "weight_decay": 0.0,
-        "context": min(model.config.block_size, _context_for(model, documents, size)),
+        "context": context,
     }
     if not _has_budget(steps, options):
-        defaults["epochs"] = EPOCHS
+        defaults["epochs"] = _epochs_for(lengths, context)
     return _fit(model, documents, size, steps, progress, defaults | options)
 
 
@@ -139,20 +142,30 @@ def _attach(model: GPT, name: str, settings: dict[str, Any], seed: int) -> None:
     model.attach_lora(name)
 
 
-def _context_for(model: GPT, documents: Documents, size: int) -> int:
-    """A few short documents would fill only a few long windows, and so get only a few steps."""
+def _lengths(model: GPT, documents: Documents, size: int) -> list[int]:
+    """Of the documents, in tokens. Much data is not measured, and counts as one document."""
     if size > MOST_MEASURED or documents.ids is not None or not model.tokenizer:
-        return LONGEST_CONTEXT
+        return [size]
     tokenizer = model.tokenizer
     if documents.has_conversations and not tokenizer.can_chat:
         tokenizer = tokenizer.for_chat()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UnknownCharacterWarning)  # training will report them
-        longest = max(
+        return [
             len(tokenizer.encode(d) if isinstance(d, str) else tokenizer.encode_conversation(d)[0])
             for d in documents
-        )
-    return min(max(1 << longest.bit_length(), SHORTEST_CONTEXT), LONGEST_CONTEXT)
+        ]
+
+
+def _context_for(lengths: list[int]) -> int:
+    """A few short documents would fill only a few long windows."""
+    return min(max(1 << max(lengths).bit_length(), SHORTEST_CONTEXT), LONGEST_CONTEXT)
+
+
+def _epochs_for(lengths: list[int], context: int) -> float:
+    """A handful of steps would leave a model half way, and worse than it was."""
+    windows = max(sum(lengths) / context, 1)
+    return max(EPOCHS, math.ceil(FEWEST_STEPS * BATCH_SIZE / windows))
 
 
 def _read(data: Data) -> tuple[Documents, int]:
