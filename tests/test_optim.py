@@ -109,3 +109,9 @@ def test_a_trainer_takes_sgd_and_resumes_it(tmp_path):
     both = trainer, ng.Trainer.load(tmp_path / "run.zip", device="cpu")
     ours, resumed = ([float(t.step(ids[:, :-1], ids[:, 1:])) for _ in range(2)] for t in both)
     assert ours == resumed
+
+
+def test_sgd_learns_with_the_defaults_of_train():
+    options = {"optimizer": "sgd", "batch_size": 4, "device": "cpu", "progress": False}
+    history = ng.train([TEXT * 9], 60, **options).history
+    assert history.validation_loss < history[0].loss / 2

@@ -26,6 +26,8 @@ _TRAINER_ARGUMENTS = {field.name for field in dataclasses.fields(StepOptions)}
 _TRAINER_ARGUMENTS |= {"batch_size", "learning_rate", "trainable", "communicator"}
 _RECIPE_ARGUMENTS = "batch_size", "optimizer", "learning_rate", "weight_decay", "dropout"
 ADAMW_RATE_SHARE = 0.3  # of a recipe's rate for Muon
+# SGD's decay passes through its momentum, where a recipe's would soon wipe out the weights.
+SGD_RECIPE = {"learning_rate": 0.1, "weight_decay": 0.0}
 MOST_VALIDATED = 1_000_000  # characters
 
 # Fine-tuning.
@@ -74,6 +76,8 @@ def train(
     defaults = {name: getattr(recipe, name) for name in _RECIPE_ARGUMENTS} | {"seed": seed}
     if options.get("optimizer") == "adamw":
         defaults["learning_rate"] *= ADAMW_RATE_SHARE
+    elif options.get("optimizer") == "sgd":
+        defaults |= SGD_RECIPE
     if not _has_budget(steps, options):
         steps = recipe.steps
     model = GPT(config, tokenizer, device, precision, seed)
