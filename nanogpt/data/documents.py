@@ -140,6 +140,10 @@ class Documents:
         return self._survey
 
 
+def as_documents(data: Data) -> Documents:
+    return data if isinstance(data, Documents) else Documents(data)
+
+
 def _items(data: Any) -> Iterator[Any]:
     if isinstance(data, str | os.PathLike):
         if data == "":

@@ -181,6 +181,9 @@ class Parameters:
         name = self._attached if isinstance(adapter, Attached) else adapter
         return None if name is None else self._lora(name)
 
+    def _trained_size(self) -> int:
+        return sum(t.size for t in self.parameters().values() if t.requires_grad)
+
     def _choose_trainable(self) -> None:
         for t in self._base.values():
             t.requires_grad = self._attached is None and not self.quantization

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..arguments import integer
-from ..data import Data, Documents
+from ..data import Data, Documents, as_documents
 from ..device import describe, open_device
 from ..errors import UnknownCharacterWarning
 from ..files.sources import Source
@@ -19,6 +19,7 @@ from ..model import GPT
 from ..model.gpt import as_model
 from ..tokenizers import BPETokenizer, CharTokenizer, Tokenizer
 from .options import StepOptions
+from .plan import MOST_STEPS
 from .recipes import PRESETS, Recipe, choose_recipe
 from .trainer import Trainer
 
@@ -64,7 +65,7 @@ def train(
     """
     if preset is not None and preset not in PRESETS:
         raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    steps = None if steps is None else integer("steps", steps, 1, 2**30)
+    steps = None if steps is None else integer("steps", steps, 1, MOST_STEPS)
     device = open_device(device).id
     documents, size = _read(data)
     recipe = PRESETS[preset] if preset else choose_recipe(size, describe(device).kind, steps)
@@ -173,7 +174,7 @@ def _epochs_for(lengths: list[int], context: int) -> float:
 
 
 def _read(data: Data) -> tuple[Documents, int]:
-    documents = data if isinstance(data, Documents) else Documents(data)
+    documents = as_documents(data)
     size = documents.size()
     if not size:
         raise ValueError(f"{documents.name} is empty")
@@ -217,14 +218,13 @@ def _fit(
 
 def _summary(trainer: Trainer, documents: Documents, size: int) -> str:
     model, options = trainer.model, trainer.options
-    trained = sum(t.size for t in model.parameters().values() if t.requires_grad)
     tokenizer = (
         f"characters, {type(model.tokenizer).__name__}" if documents.ids is None else "tokens"
     )
     return (
         f"{model}\n"
         f"Data: {size:,} {tokenizer}\n"
-        f"Training {trained:,} parameters: {options.optimizer}, rate {trainer.learning_rate:g}, "
-        f"batch {trainer.batch_size * trainer._ranks.size}, weight decay {options.weight_decay:g}, "
-        f"dropout {options.dropout:g}"
+        f"Training {model._trained_size():,} parameters: {options.optimizer}, "
+        f"rate {trainer.learning_rate:g}, batch {trainer.batch_size * trainer._ranks.size}, "
+        f"weight decay {options.weight_decay:g}, dropout {options.dropout:g}"
     )

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..arguments import integer, number
-from ..data import Data, Documents, TokenStore, tokenize
+from ..data import Data, Documents, TokenStore, as_documents, tokenize
 from ..distributed import Ranks
 from ..errors import Error
 from ..files import read_model, select_tensors
@@ -242,13 +242,13 @@ class Trainer:
         options: dict[str, Any],
     ) -> Run:
         """Changes nothing until all has been checked."""
-        documents = data if isinstance(data, Documents) else Documents(data)
+        documents = as_documents(data)
         store = self._tokenize(documents)
         if plan.fingerprint not in ("", store.fingerprint):
             raise ValueError(f"{documents.name} is not what the run was training on")
         span, held_out = Span.of(store).split(plan.validation or 0)
         if separate is not None:
-            held_out = Span.of(self._tokenize(Documents(separate)))
+            held_out = Span.of(self._tokenize(as_documents(separate)))
         context = integer(
             "context", plan.context or self.model.config.block_size, 1, self.model.config.block_size
         )
@@ -276,7 +276,6 @@ class Trainer:
     def _check_fit(self, shape: tuple[int, ...]) -> None:
         if shape not in self._shapes_that_fit:
             model, o = self.model, self.options
-            trained = sum(t.size for t in model.parameters().values() if t.requires_grad)
             half = model._dtypes.training != "float32"
             check_training_fits(
                 model.config,
@@ -284,7 +283,7 @@ class Trainer:
                 shape[0],
                 o.accumulation,
                 context=shape[1],
-                trained=trained,
+                trained=model._trained_size(),
                 half=half,
                 checkpointing=o.gradient_checkpointing,
             )
