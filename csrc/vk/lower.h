@@ -28,7 +28,7 @@ typedef struct {
     uint32_t matrix2_reserved_bytes; /* of shared memory */
     uint32_t compute_units;          /* reported by the driver, or a guess from the device's kind */
     int unrolled_steps; /* how long a loop of simple NG_OP_MAP steps the driver unrolls */
-    */ size_t max_operand;
+    size_t max_operand;
 } ng_vk_caps;
 
 #define NG_VK_MAX_BINDINGS 8
