@@ -160,6 +160,7 @@ static ng_vk_batch *begin_batch(ng_vk_device *device) {
         !ng_vk_begin_commands(device, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT, batch->commands))
         return NULL;
     batch->begun = true;
+    batch->opened = false;
     batch->steps = batch->staged_bytes = queue->unordered.count = 0;
     ng_vk_barrier(batch->commands, NG_VK_BETWEEN_ANY);
     return batch;
@@ -168,12 +169,15 @@ static ng_vk_batch *begin_batch(ng_vk_device *device) {
 static bool record_timer(ng_vk_device *device, ng_vk_batch *batch) {
     const VkCommandBufferUsageFlags once = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT;
     uint32_t timer = device->queue.submitted % NG_VK_BATCHES;
-    if (!ng_vk_begin_commands(device, once, batch->opening)) return false;
-    ng_vk_barrier(batch->opening, NG_VK_BETWEEN_ANY);
-    start_timer(device, batch->opening, timer);
-    if (!check_or_lose(device, vkEndCommandBuffer(batch->opening), "record commands") ||
-        !ng_vk_begin_commands(device, once, batch->closing))
-        return false;
+    if (!batch->opened) { /* it stays recorded if there is then no memory for the closing */
+        if (!ng_vk_begin_commands(device, once, batch->opening)) return false;
+        ng_vk_barrier(batch->opening, NG_VK_BETWEEN_ANY);
+        start_timer(device, batch->opening, timer);
+        if (!check_or_lose(device, vkEndCommandBuffer(batch->opening), "record commands"))
+            return false;
+        batch->opened = true;
+    }
+    if (!ng_vk_begin_commands(device, once, batch->closing)) return false;
     stop_timer(device, batch->closing, timer);
     return check_or_lose(device, vkEndCommandBuffer(batch->closing), "record commands");
 }

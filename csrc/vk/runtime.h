@@ -158,6 +158,7 @@ typedef struct {
     VkDescriptorPool descriptors;
     VkFence fence;
     bool begun, timed;
+    bool opened; /* whether `opening` is recorded */
     size_t steps, staged_bytes;
     double cost;
 } ng_vk_batch;
