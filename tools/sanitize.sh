@@ -15,12 +15,13 @@ unset NANOGPT_CPU_TIER NANOGPT_VULKAN_VALIDATE NANOGPT_TEST_DATA
 
 # Makes build/sanitize/$1 a copy of the package, whose extension has the flags that follow.
 build() {
-    local folder=build/sanitize/$1 flags=("${@:2}") other
+    local folder=build/sanitize/$1 flags=() other
     flags+=(-std=c11 -O1 -g1 -w -fPIC -fvisibility=hidden -fno-math-errno -I build/generated)
     flags+=(-Dalways_inline=unused) # forced inlining and unrolling, with checks, take minutes
     flags+=("-DNG_TIER=$tier" "-DNG_TIER_${tier^^}")
     [[ $tier == portable ]] || flags+=(-march=native)
     for other in $(grep -o 'ng_tier_\w\+' csrc/cpu/tier.h); do flags+=("-D$other=ng_tier_$tier"); done
+    flags+=("${@:2}")
     read -ra includes < <("$python" -c \
         'import numpy, sysconfig; print("-I", numpy.get_include(), "-I", sysconfig.get_path("include"))')
 
@@ -75,8 +76,8 @@ address) build address "${checks[@]}" && address "${@:2}" ;;
 thread) build thread -fsanitize=thread && thread "${@:2}" ;;
 fuzz)
     cc=(clang)
-    # C11 leaves NULL + 0 undefined, but no compiler does.
-    build fuzz "${checks[@]}" -fsanitize=fuzzer-no-link -fno-sanitize=pointer-overflow
+    # C11 leaves NULL + 0 undefined, but no compiler does. Clang is slow over any inlined kernel.
+    build fuzz "${checks[@]}" -fsanitize=fuzzer-no-link -fno-sanitize=pointer-overflow -fno-inline
     run fuzz "$("$python" -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so" \
         "$root/tools/fuzz.py" "${@:2}"
     ;;
