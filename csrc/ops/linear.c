@@ -53,10 +53,14 @@ void ng_add_weight_gradient(ng_backward *pass, ng_tensor *weight, ng_tensor *x, 
 }
 
 /* Beside f32 products, repeating a norm costs next to nothing, and a program then need not keep its
- * result from the forward pass: an eighth of a training step's memory. */
+ * result from the forward pass: an eighth of a training step's memory. In 16 bits it makes up for
+ * what a group of weight gradients holds, unless x is too small to be worth a dispatch. */
 static ng_tensor *saved_input(const ng_origin *origin) {
     const ng_tensor *x = origin->inputs[X];
-    ng_tensor *again = x->dtype == NG_F32 && ng_is_recording() ? ng_norm_again(x) : NULL;
+    int64_t room = x->device->products_at_once;
+    bool grouped = ng_size(origin->inputs[WEIGHT]) < room && ng_size(x) >= room / 8;
+    bool repeat = (x->dtype == NG_F32 || grouped) && ng_is_recording();
+    ng_tensor *again = repeat ? ng_norm_again(x) : NULL;
     return again ? again : origin->saved[SAVED_X];
 }
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 /* With a k longer than this, fewer products will do: splitting them then costs little. */
-#define LONG_K 4096.0
+#define LONG_K 12288.0
 
 /* In elements of the result. */
 static double room_for(const ng_product *p) {

@@ -238,8 +238,8 @@ void ng_vk_describe(ng_vk_device *device) {
     base->max_buffer = MAX_BUFFER;
     base->max_operand = caps->max_operand;
     base->reuse_distance = 4;
-    base->products_at_once =
-        (int64_t)caps->compute_units * 2 * 128 * 128; /* two large tiles each */
+    /* Two large tiles for each unit, with k in three pieces. More would hold too much memory. */
+    base->products_at_once = (int64_t)caps->compute_units * 2 * 128 * 128 / 3;
     base->half_storage = base->half_activations = caps->tier >= NG_VK_HALF;
     base->fastest_matmul = bf16 ? NG_BF16 : f16 ? NG_F16 : NG_F32;
     base->fast_f16 = f16;
