@@ -23,5 +23,7 @@ typedef struct {
 bool ng_steps_of(const ng_expression *expression, ng_steps *steps);
 /* Converts the result for `out`, broadcasts the inputs to it, and emits the work. */
 ng_tensor *ng_emit_steps(ng_steps *steps, ng_tensor *out);
+/* Emits a node that has its steps, for inputs that broadcast to the output (loop.c). */
+void ng_emit_loop(ng_node *node, const ng_operands *operands);
 
 #endif
