@@ -2,6 +2,7 @@
 #include "tensor.h"
 
 #include "../device.h"
+#include "../platform.h"
 #include "../profile.h"
 
 NG_FUNCTION(describe_device) {
@@ -40,6 +41,11 @@ NG_FUNCTION(largest_operand) {
     return PyLong_FromSize_t(d->max_operand);
 }
 
+NG_FUNCTION(processor_count) {
+    NG_PARSE("");
+    return PyLong_FromLong(ng_processor_count());
+}
+
 NG_FUNCTION(gpu_absence) {
     const char *reason;
     NG_PARSE("");
@@ -76,9 +82,11 @@ NG_FUNCTION(take_profile) {
 }
 
 static PyMethodDef functions[] = {
-    NG_ENTRY(describe_device), NG_ENTRY(device_details), NG_ENTRY(open_device),
-    NG_ENTRY(largest_operand), NG_ENTRY(gpu_absence),    NG_ENTRY(synchronize),
-    NG_ENTRY(set_profiling),   NG_ENTRY(take_profile),   {0},
+    NG_ENTRY(describe_device), NG_ENTRY(device_details),
+    NG_ENTRY(open_device),     NG_ENTRY(largest_operand),
+    NG_ENTRY(gpu_absence),     NG_ENTRY(synchronize),
+    NG_ENTRY(set_profiling),   NG_ENTRY(take_profile),
+    NG_ENTRY(processor_count), {0},
 };
 
 int ng_py_add_devices(PyObject *module) {

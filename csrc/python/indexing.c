@@ -1,7 +1,6 @@
 /* Reductions, scans, sorting, gather and scatter. nanogpt/_core.pyi names the arguments. */
 #include "tensor.h"
 
-#define TENSOR(name) ng_py_tensor, &(name)
 #define FEW 512 /* indices that are quicker to read than to reduce */
 
 static int choose_function(PyObject *object, unsigned allowed, int *function) {
@@ -175,16 +174,18 @@ static PyObject *scatter_with(ng_tensor *scatter(ng_tensor *, ng_index, ng_tenso
 NG_FUNCTION(scatter) { return scatter_with(ng_scatter, args); }
 NG_FUNCTION(scatter_into) { return scatter_with(ng_scatter_into, args); }
 
-NG_FUNCTION(same_storage) {
-    ng_tensor *a, *b;
-    NG_PARSE("O&O&", TENSOR(a), TENSOR(b));
-    return PyBool_FromLong(a->storage == b->storage);
-}
-
 static PyMethodDef functions[] = {
-    NG_ENTRY(reduce),  NG_ENTRY(scan),         NG_ENTRY(nonzero),      NG_ENTRY(argsort),
-    NG_ENTRY(search),  NG_ENTRY(extremes),     NG_ENTRY(gather),       NG_ENTRY(take),
-    NG_ENTRY(scatter), NG_ENTRY(scatter_into), NG_ENTRY(same_storage), {0},
+    NG_ENTRY(reduce),
+    NG_ENTRY(scan),
+    NG_ENTRY(nonzero),
+    NG_ENTRY(argsort),
+    NG_ENTRY(search),
+    NG_ENTRY(extremes),
+    NG_ENTRY(gather),
+    NG_ENTRY(take),
+    NG_ENTRY(scatter),
+    NG_ENTRY(scatter_into),
+    {0},
 };
 
 int ng_py_add_indexing(PyObject *module) { return PyModule_AddFunctions(module, functions); }

@@ -45,11 +45,11 @@ static int find_main_thread(void) {
 }
 
 static int (*const parts[])(PyObject *) = {
-    ng_py_add_tensors, ng_py_add_ops,      ng_py_add_programs,
-    ng_py_add_devices, ng_py_add_gpt,      ng_py_add_conv,
-    ng_py_add_images,  ng_py_add_unet,     ng_py_add_tokenizer,
-    ng_py_add_windows, ng_py_add_arrays,   ng_py_add_elementwise,
-    ng_py_add_custom,  ng_py_add_indexing, NULL,
+    ng_py_add_tensors,   ng_py_add_layers,   ng_py_add_programs,
+    ng_py_add_devices,   ng_py_add_gpt,      ng_py_add_conv,
+    ng_py_add_images,    ng_py_add_unet,     ng_py_add_tokenizer,
+    ng_py_add_windows,   ng_py_add_arrays,   ng_py_add_elementwise,
+    ng_py_add_gradients, ng_py_add_indexing, NULL,
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "nanogpt._core", .m_size = -1};

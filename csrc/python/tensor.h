@@ -54,5 +54,7 @@ int ng_py_activation(PyObject *object, void *activation);
 #define NG_ENTRY(name) {#name, py_##name, METH_VARARGS, NULL}
 #define NG_PARSE(...)                                                                              \
     if (!PyArg_ParseTuple(args, __VA_ARGS__)) return NULL
+#define TENSOR(name) ng_py_tensor, &(name)
+#define TENSOR_OR_NONE(name) ng_py_optional_tensor, &(name)
 
 #endif

@@ -2,7 +2,6 @@
 #include "binding.h"
 
 #include "../models/bpe.h"
-#include "../platform.h"
 
 static const char BPE[] = "nanogpt.bpe", WORDS[] = "nanogpt.words", INTS[] = "nanogpt.ints";
 
@@ -158,10 +157,6 @@ static PyObject *bpe_train(PyObject *Py_UNUSED(module), PyObject *args) {
     return finish_ints(ok, pairs);
 }
 
-static PyObject *processor_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
-    return PyLong_FromLong(ng_processor_count());
-}
-
 static PyMethodDef functions[] = {
     {"text_alphabet", text_alphabet, METH_O, "The distinct characters, by first appearance."},
     {"encode_units", encode_units, METH_VARARGS, "table[unit] for each UTF-16 code unit."},
@@ -170,7 +165,6 @@ static PyMethodDef functions[] = {
     {"words_new", words_new, METH_NOARGS, "An empty table of word counts, for one thread."},
     {"words_count", words_count, METH_VARARGS, "Adds a text's words to a table."},
     {"bpe_train", bpe_train, METH_VARARGS, "The left and right symbols of the learned merges."},
-    {"processor_count", processor_count, METH_NOARGS, "Processors that this process may use."},
     {0},
 };
 
