@@ -242,8 +242,8 @@ void ng_extent(const ng_tensor *t, int64_t *begin, int64_t *end) {
     ++*end;
 }
 
-ng_text ng_shape_text(ng_shape shape) {
-    ng_text out = {"("};
+ng_phrase ng_shape_text(ng_shape shape) {
+    ng_phrase out = {"("};
     size_t used = 1;
     for (int i = 0; i < shape.ndim; i++)
         used += (size_t)snprintf(out.text + used, sizeof out.text - used, "%s%" PRId64,

@@ -132,8 +132,8 @@ void ng_extent(const ng_tensor *t, int64_t *begin, int64_t *end);
 /* For messages: ng_fail(..., "%s", ng_shape_text(t->shape).text). */
 typedef struct {
     char text[NG_MAX_DIMS * 22 + 4];
-} ng_text;
-ng_text ng_shape_text(ng_shape shape);
+} ng_phrase;
+ng_phrase ng_shape_text(ng_shape shape);
 const char *ng_dtype_name(ng_dtype dtype);
 
 #endif

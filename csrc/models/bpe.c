@@ -7,8 +7,8 @@
 enum { REMEMBERED_CHARACTERS = 1 << 22, MERGES_BETWEEN_INTERRUPT_CHECKS = 1 << 16 };
 
 struct ng_bpe {
-    ng_map symbols;    /* by character */
-    ng_map first_rank; /* by pair of symbols */
+    ng_dict symbols;    /* by character */
+    ng_dict first_rank; /* by pair of symbols */
     ng_merge *merges;
     int32_t *next_rank; /* of the same pair, or -1: the browser library may list a pair again */
     int32_t unknown;
@@ -23,12 +23,12 @@ ng_bpe *ng_bpe_new(ng_text alphabet, const int32_t *symbols, int32_t unknown,
     bpe->next_rank = ng_calloc((size_t)merge_count + 1, sizeof(int32_t));
     bool ok = bpe->merges && bpe->next_rank;
     for (size_t i = 0; ok && i < alphabet.length; i++)
-        ok = ng_map_set(&bpe->symbols, ng_text_at(alphabet, i), symbols[i]);
+        ok = ng_dict_set(&bpe->symbols, ng_text_at(alphabet, i), symbols[i]);
     for (int32_t rank = merge_count - 1; ok && rank >= 0; rank--) {
         uint64_t pair = ng_key(merges[rank].left, merges[rank].right);
         bpe->merges[rank] = merges[rank];
-        bpe->next_rank[rank] = ng_map_get(&bpe->first_rank, pair);
-        ok = ng_map_set(&bpe->first_rank, pair, rank);
+        bpe->next_rank[rank] = ng_dict_get(&bpe->first_rank, pair);
+        ok = ng_dict_set(&bpe->first_rank, pair, rank);
     }
     if (ok) return bpe;
     ng_bpe_free(bpe);
@@ -62,7 +62,7 @@ static bool queue_merge(encoder *e, int32_t at, int32_t done) {
     const ng_link *links = e->links.items;
     if (at < 0 || links[at].next < 0) return true;
     uint64_t pair = ng_key(links[at].symbol, links[links[at].next].symbol);
-    int32_t rank = ng_map_get(&e->bpe->first_rank, pair);
+    int32_t rank = ng_dict_get(&e->bpe->first_rank, pair);
     while (rank >= 0 && rank <= done) rank = e->bpe->next_rank[rank];
     return rank < 0 || ng_heap_push(&e->queue, ng_key(rank, at));
 }
@@ -71,7 +71,7 @@ static bool link_characters(encoder *e, ng_text word) {
     int32_t length = (int32_t)word.length;
     e->links.count = 0;
     for (int32_t i = 0; i < length; i++) {
-        int32_t symbol = ng_map_get(&e->bpe->symbols, ng_text_at(word, i));
+        int32_t symbol = ng_dict_get(&e->bpe->symbols, ng_text_at(word, i));
         ng_link link = {symbol < 0 ? e->bpe->unknown : symbol, i - 1, i + 1 < length ? i + 1 : -1};
         if (!NG_PUSH(e->links, link)) return false;
     }

@@ -14,7 +14,7 @@ typedef struct {
     ng_link *links;
     int64_t *weights; /* the frequency of each link's word */
     NG_LIST(pair) pairs;
-    ng_map pair_index;
+    ng_dict pair_index;
     ng_heap queue; /* by count when queued; counts only fall after that */
     size_t queued; /* pairs before this index have entered the queue */
 } trainer;
@@ -27,13 +27,13 @@ static bool starts_pair(const trainer *t, int32_t at) { return at >= 0 && t->lin
 
 static bool count_pair(trainer *t, int32_t at) {
     if (!starts_pair(t, at)) return true;
-    int32_t index = ng_map_get(&t->pair_index, key_at(t, at));
+    int32_t index = ng_dict_get(&t->pair_index, key_at(t, at));
     if (index < 0) {
         if (t->pairs.count == INT32_MAX)
             return ng_fail(NG_VALUE_ERROR, "the text has more than %d pairs", INT32_MAX);
         index = (int32_t)t->pairs.count;
         pair first = {.left = t->links[at].symbol, .right = t->links[t->links[at].next].symbol};
-        if (!NG_PUSH(t->pairs, first) || !ng_map_set(&t->pair_index, key_at(t, at), index))
+        if (!NG_PUSH(t->pairs, first) || !ng_dict_set(&t->pair_index, key_at(t, at), index))
             return false;
     }
     t->pairs.items[index].count += t->weights[at];
@@ -42,21 +42,21 @@ static bool count_pair(trainer *t, int32_t at) {
 
 static void discount_pair(trainer *t, int32_t at) {
     if (starts_pair(t, at))
-        t->pairs.items[ng_map_get(&t->pair_index, key_at(t, at))].count -= t->weights[at];
+        t->pairs.items[ng_dict_get(&t->pair_index, key_at(t, at))].count -= t->weights[at];
 }
 
 static bool link_words(trainer *t, const ng_words *words, ng_text alphabet) {
-    ng_map symbols = {0};
+    ng_dict symbols = {0};
     t->links = ng_calloc(words->characters.count + 1, sizeof *t->links);
     t->weights = ng_calloc(words->characters.count + 1, sizeof *t->weights);
     bool ok = t->links && t->weights;
     for (size_t i = 0; ok && i < alphabet.length; i++)
-        ok = ng_map_set(&symbols, ng_text_at(alphabet, i), (int32_t)i);
+        ok = ng_dict_set(&symbols, ng_text_at(alphabet, i), (int32_t)i);
     for (size_t w = 0; ok && w < words->list.count; w++) {
         ng_word word = words->list.items[w];
         int32_t last = word.start + word.length - 1;
         for (int32_t at = word.start; at <= last; at++) {
-            t->links[at] = (ng_link){ng_map_get(&symbols, words->characters.items[at]),
+            t->links[at] = (ng_link){ng_dict_get(&symbols, words->characters.items[at]),
                                      at > word.start ? at - 1 : -1, at < last ? at + 1 : -1};
             t->weights[at] = word.count;
         }

@@ -2,22 +2,22 @@
 
 #include <stdlib.h>
 
-static bool grow(ng_map *map) {
-    ng_map larger = {.count = map->count, .capacity = NG_MAX(64, 2 * map->capacity)};
-    larger.slots = ng_calloc(larger.capacity, sizeof(ng_map_slot));
+static bool grow(ng_dict *dict) {
+    ng_dict larger = {.count = dict->count, .capacity = NG_MAX(64, 2 * dict->capacity)};
+    larger.slots = ng_calloc(larger.capacity, sizeof(ng_dict_slot));
     if (!larger.slots) return false;
-    for (size_t i = 0; i < map->capacity; i++)
-        if (map->slots[i].used) *ng_map_probe(&larger, map->slots[i].key) = map->slots[i];
-    free(map->slots);
-    *map = larger;
+    for (size_t i = 0; i < dict->capacity; i++)
+        if (dict->slots[i].used) *ng_dict_probe(&larger, dict->slots[i].key) = dict->slots[i];
+    free(dict->slots);
+    *dict = larger;
     return true;
 }
 
-bool ng_map_set(ng_map *map, uint64_t key, int32_t value) {
-    if (2 * map->count >= map->capacity && !grow(map)) return false;
-    ng_map_slot *slot = ng_map_probe(map, key);
-    map->count += !slot->used;
-    *slot = (ng_map_slot){key, value, true};
+bool ng_dict_set(ng_dict *dict, uint64_t key, int32_t value) {
+    if (2 * dict->count >= dict->capacity && !grow(dict)) return false;
+    ng_dict_slot *slot = ng_dict_probe(dict, key);
+    dict->count += !slot->used;
+    *slot = (ng_dict_slot){key, value, true};
     return true;
 }
 

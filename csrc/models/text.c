@@ -95,13 +95,13 @@ int32_t ng_words_add(ng_words *words, ng_text word) {
     uint64_t hash = 0xCBF29CE484222325U; /* FNV-1a */
     for (size_t i = 0; i < word.length; i++) hash = (hash ^ ng_text_at(word, i)) * 0x100000001B3U;
     /* A word whose hash is taken by another uses the next one. */
-    for (int32_t index; (index = ng_map_get(&words->by_hash, hash)) >= 0; hash++) {
+    for (int32_t index; (index = ng_dict_get(&words->by_hash, hash)) >= 0; hash++) {
         if (!is_word(words, index, word)) continue;
         words->list.items[index].count++;
         return index;
     }
     int32_t index = (int32_t)words->list.count;
-    return append_word(words, word) && ng_map_set(&words->by_hash, hash, index) ? index : -1;
+    return append_word(words, word) && ng_dict_set(&words->by_hash, hash, index) ? index : -1;
 }
 
 void ng_words_clear(ng_words *words) {

@@ -41,7 +41,7 @@ typedef struct {
 typedef struct {
     NG_LIST(ng_word) list;
     ng_ints characters;
-    ng_map by_hash;
+    ng_dict by_hash;
 } ng_words;
 
 /* Counts one more of a word and returns its index, or -1 on failure. */
