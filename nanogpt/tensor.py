@@ -1,4 +1,4 @@
-"""The Tensor class, and the way in from NumPy."""
+"""The Tensor class, and `asarray`, which makes one."""
 
 from __future__ import annotations
 
@@ -13,27 +13,12 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 import nanogpt  # for methods, which are the functions that are built on this module
 
-from . import _core, autograd, tracing
+from . import _core, autograd, exchange, tracing
 from .dtypes import BY_NAME, DType, dtype_name
 from .errors import Error
 
 Operand = Union["Tensor", ArrayLike]
 _Number = numbers.Number | np.bool_
-_DLPACK_CPU, _DLPACK_VULKAN = 1, 7
-_OPERATORS = {  # NumPy's functions behind `array + tensor` and its like, and ours
-    **{
-        name: name
-        for name in ("add", "subtract", "multiply", "divide", "floor_divide", "remainder")
-    },
-    **{
-        name: name
-        for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-    },
-    **{name: name for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
-    "left_shift": "bitwise_left_shift",
-    "right_shift": "bitwise_right_shift",
-    "power": "pow",
-}
 _REVERSED = [tuple(range(ndim))[::-1] for ndim in range(9)]
 
 
@@ -200,39 +185,11 @@ class Tensor(_core.TensorBase):
             raise ValueError(f"the array API of {api_version} is not offered")
         return nanogpt
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        shared = self.device == "cpu" and not self._is_bfloat16
-        if copy is False and not (shared and np.dtype(dtype or self.dtype) == self.dtype):
-            raise ValueError(f"a {self.dtype} tensor on {self.device} needs a copy for this")
-        array = self.numpy()
-        return array.astype(dtype or array.dtype, copy=bool(copy) and shared)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """`array * tensor` is a tensor, with its gradient. Other functions get the values."""
-        if method == "__call__" and not options and not isinstance(inputs[0], Tensor):
-            if ufunc.__name__ in _OPERATORS:
-                return _core.map(_OPERATORS[ufunc.__name__], *inputs)
-            if ufunc is np.matmul:
-                return self.__rmatmul__(inputs[0])
-        if any(isinstance(x, Tensor) for x in (*options.get("out", ()), options.get("where"))):
-            return NotImplemented
-        return getattr(ufunc, method)(*map(_for_numpy, inputs), **options)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        if function in (np.shape, np.ndim, np.size):  # which need no values
-            return function(np.broadcast_to(0, self.shape), *args[1:], **options)
-        return function(*_for_numpy(args), **{k: _for_numpy(x) for k, x in options.items()})
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        if self.device == "cpu":
-            return _DLPACK_CPU, 0
-        return _DLPACK_VULKAN, int(self.device.partition(":")[2])
-
-    def __dlpack__(self, **options: Any) -> Any:
-        to_cpu = options.get("dl_device") == (_DLPACK_CPU, 0) and options.get("copy") is not False
-        if self._is_bfloat16 or not (self.device == "cpu" or to_cpu):
-            raise BufferError(f"a {self.dtype} tensor on {self.device} is not shared; use .numpy()")
-        return self.numpy().__dlpack__(**options)
+    __array__ = exchange.as_array
+    __array_ufunc__ = exchange.array_ufunc
+    __array_function__ = exchange.array_function
+    __dlpack__ = exchange.dlpack
+    __dlpack_device__ = exchange.dlpack_device
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.numpy().copy(), self._dtype_name, self.device, self.requires_grad)
@@ -300,31 +257,6 @@ def _restore(array: NDArray[Any], dtype: str, device: str, requires_grad: bool) 
     return asarray(array, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
-def _host_array(data: Any, dtype: str | None) -> NDArray[Any]:
-    """`data` in a type that tensors have; a copy only if it must be."""
-    array = np.asarray(data)
-    kind = array.dtype.kind
-    if kind not in "fiubc":
-        raise TypeError(f"a tensor cannot hold {array.dtype}")
-    if dtype is None and array.dtype.name in BY_NAME and array.dtype != np.int8:
-        dtype = array.dtype.name
-    elif dtype is None and kind in "iu":
-        dtype = "int32" if np.can_cast(array.dtype, np.int32) else "int64"
-    elif dtype is None:
-        dtype = "float32" if kind == "f" else "complex64"
-        if hasattr(data, "dtype") and not isinstance(data, float | complex):
-            raise TypeError(f"tensors have no {array.dtype}; pass dtype=ng.{dtype} to convert")
-    if kind == "c" and dtype not in ("complex64", "bool"):
-        raise TypeError(f"{dtype} would lose the imaginary parts")
-    stored = np.dtype("float32" if dtype == "bfloat16" else dtype)
-    if stored.kind in "iu" and not np.can_cast(array.dtype, stored) and array.size:
-        for extreme in array.min().item(), array.max().item():
-            if not np.iinfo(stored).min - 1 < extreme < np.iinfo(stored).max + 1:
-                raise ValueError(f"{extreme} does not fit {stored}")
-    whole_steps = all(stride % stored.itemsize == 0 for stride in array.strides)
-    return np.require(array, stored, ["A"] if whole_steps else ["A", "C"])
-
-
 def _holds_tensors(data: object) -> bool:
     """Through NumPy they would lose their gradients."""
     if not isinstance(data, list | tuple):
@@ -361,12 +293,12 @@ def asarray(
         t = nanogpt.stack([asarray(x, dtype=name, device=device) for x in items])
         shared = False
     elif _core.is_recording():
-        array = np.array(_host_array(data, name), order="C")
+        array = np.array(exchange.host_array(data, name), order="C")
         constant = _core.allocate(device, array.dtype.name, array.shape)
         _core.write(constant, array)
         t, shared = _core.copy(constant, name or constant._dtype_name), False  # afresh each replay
     else:
-        array = _host_array(data, name)
+        array = exchange.host_array(data, name)
         borrowed = _core.borrow(array)
         t = _core.to(borrowed.astype(name or borrowed.dtype), device)
         shared = t is borrowed and (array is data or array.base is not None or copy is True)
@@ -412,15 +344,3 @@ def _operand(value: Any, device: str | None) -> Any:
     if not isinstance(value, _Number):
         return asarray(value, device=device)
     return value.item() if isinstance(value, np.generic) else value
-
-
-def _for_numpy(x: Any) -> Any:
-    """A copy is read-only, since writing to it would not reach the tensor."""
-    if isinstance(x, list | tuple):
-        return [*map(_for_numpy, x)] if isinstance(x, list) else tuple(map(_for_numpy, x))
-    if not isinstance(x, Tensor):
-        return x
-    array = x.numpy()
-    if x.device != "cpu" or x._is_bfloat16:
-        array.flags.writeable = False
-    return array
