@@ -76,8 +76,8 @@ address) build address "${checks[@]}" && address "${@:2}" ;;
 thread) build thread -fsanitize=thread && thread "${@:2}" ;;
 fuzz)
     cc=(clang)
-    # C11 leaves NULL + 0 undefined, but no compiler does. Clang is slow over any inlined kernel.
-    build fuzz "${checks[@]}" -fsanitize=fuzzer-no-link -fno-sanitize=pointer-overflow -fno-inline
+    # C11 leaves NULL + 0 undefined, but no compiler does. Clang takes minutes to optimise checks.
+    build fuzz "${checks[@]}" -fsanitize=fuzzer-no-link -fno-sanitize=pointer-overflow -O0
     run fuzz "$("$python" -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so" \
         "$root/tools/fuzz.py" "${@:2}"
     ;;
