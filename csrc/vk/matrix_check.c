@@ -43,8 +43,8 @@ static bool multiply(ng_vk_device *device, ng_dtype dtype, ng_buffer *buffer, ma
     ng_vk_step step = {
         .dispatch = {.shader = dtype == NG_BF16 ? "matrix_check_bf16" : "matrix_check_f16",
                      .constants = {device->caps.subgroup_size, shape.m, shape.n, shape.k},
-                     .bindings = {{buffer, 0, inputs, dtype, false},
-                                  {buffer, inputs, sizeof data->product, NG_F32, true}},
+                     .bindings = {{buffer, 0, inputs, dtype, false, false},
+                                  {buffer, inputs, sizeof data->product, NG_F32, true, false}},
                      .groups = {1, 1, 1},
                      .full_subgroups = true}};
     ng_vk_steps steps = {&step, 1, 1};
