@@ -205,7 +205,8 @@ void hide(inout Sums scores[STEP_SUMS], bool owns_keys, uint query, uint key) {
 // Drivers' own conversions to bf16 truncate, which would make every result 0.3% too small.
 float rounded(float x) {
 #ifdef BF16
-    return uintBitsToFloat((floatBitsToUint(x) + 0x8000u) & 0xFFFF0000u);
+    // A NaN of all ones would carry into the sign, and become zero.
+    return intBitsToFloat(min(floatBitsToInt(x), 0x7FC00000) + 0x8000 & ~0xFFFF);
 #else
     return x;
 #endif

@@ -48,9 +48,10 @@ vec4 max_or_nan(vec4 a, vec4 b) {
 //   T activate(uint kind, T u)          act(u), for an NG_ACT_* kind
 //   T activation_slope(uint kind, T u)  act'(u)
 // GELU is u sigmoid(2z), since tanh(z) itself gives NaN for large z on some drivers. The sigmoid's
-// exponent is capped so that no infinity arises. RELU2 lets a NaN through, which max() need not.
+// exponent is capped so that no infinity arises, where its result is flushed to 0. RELU2 lets a
+// NaN through, which max() need not.
 #define ACTIVATIONS(T)                                                                             \
-    T sigmoid(T x) { return 1.0 / (1.0 + exp2(min(x * -LOG2_E, 120.0))); }                         \
+    T sigmoid(T x) { return 1.0 / (1.0 + exp2(min(x * -LOG2_E, 127.0))); }                         \
     T relu(T u) { return mix(u, T(0.0), IS_NEGATIVE(u)); }                                         \
     T gelu_gate(T u) { return sigmoid(u * (1.5957691216057308 + 0.07135481627260025 * u * u)); }   \
     T activate(uint kind, T u) {                                                                   \
