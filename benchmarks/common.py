@@ -65,6 +65,9 @@ def seconds_per_call(
         return (time.perf_counter() - start) / calls
 
     round_of(1)
+    warm = time.perf_counter() + settings.gpu * min(settings.seconds, 0.5)
+    while time.perf_counter() < warm:  # an idle GPU has lowered its clock
+        round_of(3)
     calls = max(int(settings.seconds / 10 / round_of(1)), 1)
     deadline = time.perf_counter() + settings.seconds
     rounds: list[float] = []
