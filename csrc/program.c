@@ -326,6 +326,14 @@ bool ng_program_run(ng_program *program, int times) {
            program->device->backend->run(program->device, program->plan, times);
 }
 
+bool ng_program_touches(const ng_program *program, const ng_storage *storage, bool writing) {
+    for (size_t i = 0; i < program->held.count; i++) {
+        held_storage held = program->held.items[i];
+        if ((held.written || !writing) && ng_may_overlap(held.storage, storage)) return true;
+    }
+    return false;
+}
+
 size_t ng_program_arena_bytes(const ng_program *program) { return program->arena_bytes; }
 
 void ng_program_free(ng_program *program) {

@@ -33,6 +33,8 @@ bool ng_record_value(ng_storage *storage);
 
 /* Ctrl-C can stop a run only before it has changed a tensor that is older than the program. */
 bool ng_program_run(ng_program *program, int times);
+/* Whether a run uses this memory, or with `writing` changes it. */
+bool ng_program_touches(const ng_program *program, const ng_storage *storage, bool writing);
 size_t ng_program_arena_bytes(const ng_program *program);
 void ng_program_free(ng_program *program);
 

@@ -242,6 +242,22 @@ void ng_extent(const ng_tensor *t, int64_t *begin, int64_t *end) {
     ++*end;
 }
 
+/* Only differences mean anything, and on a GPU only within one storage. */
+static void byte_extent(const ng_tensor *t, int64_t *begin, int64_t *end) {
+    int64_t size = (int64_t)ng_dtype_size(t->dtype), start = (intptr_t)t->storage->buffer;
+    ng_extent(t, begin, end);
+    *begin = start + *begin * size;
+    *end = start + *end * size;
+}
+
+bool ng_extents_overlap(const ng_tensor *a, const ng_tensor *b) {
+    if (!ng_may_overlap(a->storage, b->storage)) return false;
+    int64_t a_begin, a_end, b_begin, b_end;
+    byte_extent(a, &a_begin, &a_end);
+    byte_extent(b, &b_begin, &b_end);
+    return NG_MAX(a_begin, b_begin) < NG_MIN(a_end, b_end);
+}
+
 ng_phrase ng_shape_text(ng_shape shape) {
     ng_phrase out = {"("};
     size_t used = 1;

@@ -128,6 +128,8 @@ bool ng_is_row_major(const ng_tensor *t);
 bool ng_is_aligned(const ng_tensor *t);
 /* The range of storage, in elements, that t touches. */
 void ng_extent(const ng_tensor *t, int64_t *begin, int64_t *end);
+/* Whether those ranges of two tensors meet. */
+bool ng_extents_overlap(const ng_tensor *a, const ng_tensor *b);
 
 /* For messages: ng_fail(..., "%s", ng_shape_text(t->shape).text). */
 typedef struct {

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
@@ -63,7 +63,7 @@ class _Recording:
             for use in self.trace.grads.values():
                 final, use.tensor._grad, use.outside = use.tensor._grad, use.outside, None
                 use.final = None if final is None else final._as_transient()
-        self.changed = [t._stamp != 0 for t in self.inputs]
+        self.changed = bytes(t._stamp != 0 for t in self.inputs)
 
     def _run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         results = _map_leaves(_detached, function(*args, **kwargs))
@@ -88,16 +88,14 @@ class _Recording:
             if use.read
         )
 
-    def _check_distinct(self, ids: list[int]) -> None:
-        """Each argument has a copy of its own inside, where a change would not reach another."""
-        counts = Counter(ids)
-        if any(changed and counts[i] > 1 for i, changed in zip(ids, self.changed, strict=True)):
-            raise ValueError("a tensor that a compiled function changes can be passed only once")
-
     def replay(self, arguments: Any) -> Any:
-        pairs = list(zip(self.inputs, _inputs(arguments), strict=True))
-        if any(self.changed):
-            self._check_distinct([id(given) for _, given in pairs])
+        tensors = tuple(_inputs(arguments))
+        if self.program.clashes(tensors, self.changed):  # the program sees copies of them
+            raise ValueError(
+                "an argument shares memory with another tensor that the compiled function uses, "
+                "and one of them is changed; pass a copy"
+            )
+        pairs = list(zip(self.inputs, tensors, strict=True))
         with no_grad():
             for inside, given in pairs:
                 _core.assign(inside, given)
@@ -167,4 +165,4 @@ def _signature(tree: Any) -> Hashable:
         return id(tree) if tree.requires_grad else (tree.shape, tree._dtype_name, tree.device)
     if not isinstance(tree, Hashable):
         raise TypeError(f"a compiled function cannot take an unhashable {type(tree).__name__}")
-    return type(tree), tree
+    return type(tree), tree.hex() if isinstance(tree, float) else tree  # for -0.0 and NaN

@@ -144,14 +144,22 @@ def test_a_gradient_that_was_read_outlives_the_next_call(device):
 def test_what_a_replay_would_get_wrong_is_refused(device):
     def bump(a, b):
         a += 1
-        return b.to("cpu")
+        return b
 
     x = ng.zeros(1, device=device)
-    with pytest.raises(ValueError, match="only once"):
-        ng.compile(bump)(x, x)
+    for function, arguments in [
+        (lambda a, b: bump(a, b + 0), (x, x[None])),
+        (lambda a: bump(a, x + 0), (x,)),
+        (lambda b: bump(x, b + 0), (x,)),
+    ]:
+        with pytest.raises(ValueError, match="shares memory"):
+            ng.compile(function)(*arguments)
+    halves = ng.zeros(2, device=device)
+    ng.compile(bump)(halves[:1], halves[1:])
+    assert halves.tolist() == [1, 0]
     with pytest.raises(TypeError, match="SimpleNamespace"):
         ng.compile(lambda a: types.SimpleNamespace(twice=2 * a))(x)
     if device != "cpu":
         with pytest.raises(ng.Error, match="cannot move"):
-            ng.compile(lambda a: bump(a, a))(x)
+            ng.compile(lambda a: bump(a, a).to("cpu"))(x)
     assert x.item() == 0

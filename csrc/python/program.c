@@ -21,6 +21,24 @@ static PyObject *program_run(PyObject *self, PyObject *args) {
     NG_RETURN_NONE(ng_program_run(program_of(self), times));
 }
 
+static PyObject *program_clashes(PyObject *self, PyObject *args) {
+    PyObject *tensors;
+    const char *changed;
+    Py_ssize_t count;
+    NG_PARSE("O!y#", &PyTuple_Type, &tensors, &changed, &count);
+    count = NG_MIN(count, PyTuple_GET_SIZE(tensors));
+    for (Py_ssize_t i = 0; i < count; i++) {
+        ng_tensor *t;
+        if (!ng_py_tensor(PyTuple_GET_ITEM(tensors, i), (void *)&t)) return NULL;
+        bool clashes = ng_program_touches(program_of(self), t->storage, !changed[i]);
+        for (Py_ssize_t j = 0; j < i && !clashes; j++)
+            clashes = (changed[i] || changed[j]) &&
+                      ng_extents_overlap(t, ng_py_as_tensor(PyTuple_GET_ITEM(tensors, j)));
+        if (clashes) Py_RETURN_TRUE;
+    }
+    Py_RETURN_FALSE;
+}
+
 static PyObject *program_arena_bytes(PyObject *self, void *Py_UNUSED(closure)) {
     return PyLong_FromSize_t(ng_program_arena_bytes(program_of(self)));
 }
@@ -30,7 +48,9 @@ static PyTypeObject program_type = {
     .tp_basicsize = sizeof(program_object),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_dealloc = program_dealloc,
-    .tp_methods = (PyMethodDef[]){{"run", program_run, METH_VARARGS, NULL}, {0}},
+    .tp_methods = (PyMethodDef[]){{"run", program_run, METH_VARARGS, NULL},
+                                  {"clashes", program_clashes, METH_VARARGS, NULL},
+                                  {0}},
     .tp_getset = (PyGetSetDef[]){{.name = "arena_bytes", .get = program_arena_bytes}, {0}},
 };
 
