@@ -157,7 +157,6 @@ static bool synchronize(ng_device *base) {
     return device && leave(device, ng_vk_finish(device));
 }
 
-/* A node that cannot be lowered fails again, with the same error, when it is run or planned. */
 static size_t scratch_bytes(ng_device *base, const ng_node *node) {
     ng_vk_lowering lowering = {.caps = &((ng_vk_device *)base)->caps, .node = node};
     bool lowered = ng_vk_lower(&lowering);

@@ -72,12 +72,8 @@ static slot *schedule(const ng_plan *plan) {
 
 /* Records slots into a new chunk until it is full. Returns how many it took, or 0 on failure. */
 static size_t record_chunk(ng_vk_device *device, ng_plan *plan, const slot *slots, size_t count) {
-    const VkCommandBufferAllocateInfo info = {.sType =
-                                                  VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                              .commandPool = plan->pool,
-                                              .commandBufferCount = 1};
     chunk part = {0};
-    if (!ng_vk_check(device, vkAllocateCommandBuffers(device->handle, &info, &part.commands),
+    if (!ng_vk_check(device, ng_vk_allocate_commands(device, plan->pool, &part.commands),
                      "record commands") ||
         !ng_vk_begin_commands(device, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT, part.commands))
         return 0;
@@ -99,13 +95,11 @@ static size_t record_chunk(ng_vk_device *device, ng_plan *plan, const slot *slot
 }
 
 static bool record_chunks(ng_vk_device *device, ng_plan *plan) {
-    const VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                          .queueFamilyIndex = device->physical.queue_family};
     size_t count = plan->steps.count;
     slot *slots = schedule(plan);
-    bool ok = slots && ng_vk_create_descriptor_pool(device, NG_MAX(count, 1), &plan->descriptors) &&
-              ng_vk_check(device, vkCreateCommandPool(device->handle, &pool, NULL, &plan->pool),
-                          "record commands");
+    bool ok =
+        slots && ng_vk_create_descriptor_pool(device, NG_MAX(count, 1), &plan->descriptors) &&
+        ng_vk_check(device, ng_vk_create_command_pool(device, &plan->pool), "record commands");
     for (size_t done = 0, taken; ok && done < count; done += taken) {
         taken = record_chunk(device, plan, slots + done, count - done);
         ok = taken;

@@ -33,27 +33,15 @@ static void stop_timer(ng_vk_device *device, VkCommandBuffer commands, uint32_t 
                         2 * timer + 1);
 }
 
-static VkResult create_pool(const ng_vk_device *device, VkCommandPool *pool) {
-    const VkCommandPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                          .queueFamilyIndex = device->physical.queue_family};
-    return vkCreateCommandPool(device->handle, &info, NULL, pool);
-}
-
-static VkResult allocate(const ng_vk_device *device, VkCommandPool pool,
-                         VkCommandBuffer *commands) {
-    const VkCommandBufferAllocateInfo one = {.sType =
-                                                 VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                             .commandPool = pool,
-                                             .commandBufferCount = 1};
-    return vkAllocateCommandBuffers(device->handle, &one, commands);
-}
-
 static VkResult create_batch(const ng_vk_device *device, ng_vk_batch *batch) {
     const VkFenceCreateInfo fence = {.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
-    VkResult result = create_pool(device, &batch->pool);
-    if (result == VK_SUCCESS) result = allocate(device, batch->pool, &batch->commands);
-    if (result == VK_SUCCESS) result = allocate(device, batch->pool, &batch->opening);
-    if (result == VK_SUCCESS) result = allocate(device, batch->pool, &batch->closing);
+    VkResult result = ng_vk_create_command_pool(device, &batch->pool);
+    if (result == VK_SUCCESS)
+        result = ng_vk_allocate_commands(device, batch->pool, &batch->commands);
+    if (result == VK_SUCCESS)
+        result = ng_vk_allocate_commands(device, batch->pool, &batch->opening);
+    if (result == VK_SUCCESS)
+        result = ng_vk_allocate_commands(device, batch->pool, &batch->closing);
     if (result == VK_SUCCESS) result = vkCreateFence(device->handle, &fence, NULL, &batch->fence);
     return result;
 }

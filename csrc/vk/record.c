@@ -126,6 +126,21 @@ void ng_vk_barrier(VkCommandBuffer commands, ng_vk_barrier_kind kind) {
     vkCmdPipelineBarrier(commands, from, to, 0, 1, &barrier, 0, NULL, 0, NULL);
 }
 
+VkResult ng_vk_create_command_pool(const ng_vk_device *device, VkCommandPool *pool) {
+    const VkCommandPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                          .queueFamilyIndex = device->physical.queue_family};
+    return vkCreateCommandPool(device->handle, &info, NULL, pool);
+}
+
+VkResult ng_vk_allocate_commands(const ng_vk_device *device, VkCommandPool pool,
+                                 VkCommandBuffer *commands) {
+    const VkCommandBufferAllocateInfo one = {.sType =
+                                                 VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                             .commandPool = pool,
+                                             .commandBufferCount = 1};
+    return vkAllocateCommandBuffers(device->handle, &one, commands);
+}
+
 bool ng_vk_begin_commands(ng_vk_device *device, VkCommandBufferUsageFlags usage,
                           VkCommandBuffer commands) {
     const VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,

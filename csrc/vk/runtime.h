@@ -136,6 +136,9 @@ bool ng_vk_add_fused_steps(ng_vk_device *device, const ng_node *nodes, size_t co
 int ng_vk_step_ranges(const ng_vk_step *step, ng_vk_range ranges[NG_VK_MAX_BINDINGS]);
 bool ng_vk_conflict(const ng_vk_range *a, size_t a_count, const ng_vk_range *b, size_t b_count);
 bool ng_vk_create_descriptor_pool(ng_vk_device *device, size_t steps, VkDescriptorPool *pool);
+VkResult ng_vk_create_command_pool(const ng_vk_device *device, VkCommandPool *pool);
+VkResult ng_vk_allocate_commands(const ng_vk_device *device, VkCommandPool pool,
+                                 VkCommandBuffer *commands);
 bool ng_vk_begin_commands(ng_vk_device *device, VkCommandBufferUsageFlags usage,
                           VkCommandBuffer commands);
 bool ng_vk_record_step(ng_vk_device *device, VkCommandBuffer commands, VkDescriptorPool pool,
