@@ -1,4 +1,4 @@
-// What gather.comp and scatter.comp share: ng_index_params in csrc/node.h, and the index.
+// What gather.comp and scatter.comp share: ng_index_params in csrc/nodes/arrays.h, and the index.
 #include "chunks.glsl"
 #include "numbers.glsl"
 #include "walks.glsl"

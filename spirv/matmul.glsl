@@ -1,5 +1,5 @@
 // What all kernels of NG_OP_MATMUL share: their arguments and the epilogue, which takes four
-// neighbouring sums of a row to `out` and `pre` by the formula in node.h.
+// neighbouring sums of a row to `out` and `pre` by the formula in csrc/nodes/layers.h.
 #include "quick_pack.glsl"
 
 layout(local_size_x_id = 0) in;

@@ -1,4 +1,4 @@
-// ng_optimizer_settings and ng_optimizer_state of csrc/node.h.
+// ng_optimizer_settings and ng_optimizer_state of csrc/nodes/optimizer.h.
 
 struct Settings {
     float learning_rate, beta1, beta2, epsilon, weight_decay, clip_norm;

@@ -20,7 +20,7 @@ layout(constant_id = 4) const bool SURVEY = false;
 
 layout(push_constant) uniform Push { uint rows, vocab, history_size, segments, segment_chunks; };
 
-// ng_sampler of csrc/node.h.
+// ng_sampler of csrc/nodes/layers.h.
 struct Sampler {
     float temperature;
     int top_k;

@@ -1,4 +1,4 @@
-// ng_walk in csrc/node.h, as (strides, start). Negative strides work by wrapping around.
+// ng_walk in csrc/nodes/arrays.h, as (strides, start). Negative strides work by wrapping around.
 uint walk_to(uvec4 walk, uint i, uint j, uint k) {
     return walk.w + i * walk.x + j * walk.y + k * walk.z;
 }

@@ -13,7 +13,7 @@ import nanogpt as ng
 from nanogpt import _core
 from nanogpt.device import open_device
 
-SAMPLER = np.dtype("f4, i4, f4, f4, f4, 2u4, u4")  # ng_sampler of csrc/node.h
+SAMPLER = np.dtype("f4, i4, f4, f4, f4, 2u4, u4")  # ng_sampler of csrc/nodes/layers.h
 TIERS = ["plain", "half", "matrix", "matrix2"]
 
 

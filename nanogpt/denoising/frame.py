@@ -40,7 +40,7 @@ Progress = Callable[[Tile], object] | None
 
 
 class Coding(NamedTuple):
-    """How the network sees an image; see ng_pixel_coding in csrc/node.h."""
+    """How the network sees an image; see ng_pixel_coding in csrc/nodes/images.h."""
 
     curve: str
     scale: Number
