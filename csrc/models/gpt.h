@@ -2,7 +2,7 @@
 #ifndef NG_GPT_H
 #define NG_GPT_H
 
-#include "../ops/ops.h"
+#include "../ops/layers.h"
 
 typedef struct {
     const char *name;

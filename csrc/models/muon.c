@@ -6,6 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "../ops/layers.h"
+
 #define MOMENTUM 0.95f
 #define UPDATE_RMS 0.2f /* about AdamW's, so that one learning rate serves both */
 #define ITERATIONS 5

@@ -2,7 +2,7 @@
 #ifndef NG_UNET_H
 #define NG_UNET_H
 
-#include "../ops/ops.h"
+#include "../ops/images.h"
 
 #define NG_UNET_LEVELS 4 /* of pooling */
 #define NG_UNET_STAGES (2 * NG_UNET_LEVELS + 1)

@@ -1,6 +1,7 @@
 /* Stages of 3x3 convolutions. */
 #include <stdlib.h>
 
+#include "images.h"
 #include "internal.h"
 
 static bool check_stage(const ng_device *device, const ng_conv_params *p) {

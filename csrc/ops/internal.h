@@ -5,7 +5,7 @@
 #include "../autograd.h"
 #include "../program.h"
 #include "checks.h"
-#include "ops.h"
+#include "layers.h"
 
 /* The nearest type to `dtype` that the device's kernels take for activations. */
 static inline ng_dtype ng_act_type(const ng_device *device, ng_dtype dtype) {

@@ -1,6 +1,7 @@
 /* The denoiser's way from images to its network and back. */
 #include <inttypes.h>
 
+#include "images.h"
 #include "internal.h"
 
 void ng_image_extent(const ng_image *image, int64_t *begin, int64_t *end) {

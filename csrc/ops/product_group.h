@@ -3,7 +3,7 @@
 #ifndef NG_PRODUCT_GROUP_H
 #define NG_PRODUCT_GROUP_H
 
-#include "ops.h"
+#include "layers.h"
 
 typedef NG_LIST(ng_product) ng_product_group;
 

@@ -2,6 +2,7 @@
 #ifndef NG_OPS_WINDOWS_H
 #define NG_OPS_WINDOWS_H
 
+#include "images.h"
 #include "internal.h"
 
 /* Nodes always have NG_WINDOW_AXES axes. A lower rank uses the last of them. */

@@ -1,6 +1,8 @@
 /* One stage of convolutions by itself. nanogpt/_core.pyi names the arguments. */
 #include "tensor.h"
 
+#include "../ops/images.h"
+
 static const char capsule_name[] = "nanogpt.conv_stage";
 
 static void free_stage(PyObject *capsule) {

@@ -3,6 +3,7 @@
 #include "tensor.h"
 
 #include "../device.h"
+#include "../ops/images.h"
 
 typedef struct {
     PyObject ob_base;

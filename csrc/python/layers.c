@@ -1,6 +1,8 @@
 /* Products, and the layers of networks. nanogpt/_core.pyi names the arguments. */
 #include "tensor.h"
 
+#include "../ops/layers.h"
+
 NG_FUNCTION(matmul) {
     ng_tensor *a, *b;
     NG_PARSE("O&O&", TENSOR(a), TENSOR(b));

@@ -1,6 +1,8 @@
 /* Convolution and pooling. nanogpt/_core.pyi names the arguments. */
 #include "tensor.h"
 
+#include "../ops/images.h"
+
 static bool read_integer(PyObject *object, int64_t *value) {
     if (!PyIndex_Check(object) || PyBool_Check(object)) return false;
     *value = PyNumber_AsSsize_t(object, NULL);

@@ -2,7 +2,7 @@
  *
  * A step's level is one more than that of the latest step it has a hazard with. Steps of one level
  * have no barrier between them, so the device overlaps them. A group of products (`share` in
- * node.h) is kept at one level. */
+ * NG_OP_MATMUL) is kept at one level. */
 #include <stdlib.h>
 
 #include "runtime.h"
