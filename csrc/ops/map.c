@@ -50,15 +50,16 @@ static bool check_fits(ng_value value, ng_dtype dtype) {
 /* The type that the function works in. */
 static bool find_type(int function, const ng_value *arguments, ng_dtype *type) {
     const ng_function *f = &ng_functions[function];
-    ng_dtype of_tensors = NG_BOOL, of_numbers = NG_BOOL;
+    ng_dtype of_numbers = NG_BOOL;
+    *type = NG_BOOL;
     for (int i = function == NG_MAP_SELECT; i < f->arity; i++) {
         const ng_tensor *t = arguments[i].tensor;
         if (t && t->dtype == NG_I8 && function != NG_MAP_COPY)
             return ng_fail(NG_TYPE_ERROR, "int8 tensors only hold quantised weights");
-        if (t) of_tensors = ng_promote(of_tensors, t->dtype);
+        if (t) *type = ng_promote(*type, t->dtype);
         if (!t) of_numbers = ng_promote(of_numbers, arguments[i].kind);
     }
-    *type = ng_promote_with_number(of_tensors, of_numbers);
+    *type = ng_promote_with_number(*type, of_numbers);
     if (kind_of(*type) < NG_FLOATS && !(f->kinds & (NG_BOOLS | NG_INTEGERS))) *type = NG_F32;
     if (!(f->kinds & kind_of(*type)))
         return ng_fail(NG_TYPE_ERROR, "%s is not defined for %s; convert with astype()",
