@@ -24,8 +24,10 @@ def _named(parameters: Parameters) -> dict[str, Tensor]:
     named: dict[str, Tensor] = {}
     seen = set()
     for name, w in pairs:
-        if not (require_tensor(w).requires_grad and w._is_leaf and w.dtype != np.complex64):
-            raise ValueError(f"parameter {name} must be a real tensor made with requires_grad=True")
+        if not (require_tensor(w).requires_grad and w._is_leaf):
+            raise ValueError(f"parameter {name} must be a tensor made with requires_grad=True")
+        if w._dtype_name != "float32":  # 16 bits would round small steps away
+            raise TypeError(f"parameter {name} must be float32, not {w.dtype}; cast it where used")
         if w not in seen:  # tied weights move once
             seen.add(w)
             named[str(name)] = w

@@ -91,6 +91,8 @@ def test_mistakes_are_named():
         ng.optim.SGD({"a": w[0], "b": w[1] * 2})
     with pytest.raises(TypeError, match="no_decay must hold the parameters themselves, not 'a'"):
         ng.optim.AdamW({"a": w[0]}, no_decay=["a"])
+    with pytest.raises(TypeError, match="float32, not float16"):
+        ng.optim.SGD([ng.asarray([1.0], dtype="float16", device="cpu", requires_grad=True)])
     with pytest.raises(ng.Error, match="backward"):
         ng.optim.SGD(w).step()
     with pytest.raises(ng.Error, match="outside"):
