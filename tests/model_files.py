@@ -10,7 +10,7 @@ import pytest
 
 from nanogpt.config import GPTConfig
 from nanogpt.files import Adapter, ModelFile, select_tensors
-from nanogpt.tokenizers import BPETokenizer, HubTokenizer
+from nanogpt.tokenizers import BPETokenizer
 
 FIXTURES = [
     "v1_rope_char",
@@ -31,10 +31,6 @@ CHAT = [
     {"role": "user", "content": "and the dog"},
     {"role": "assistant", "content": "Café 😀"},
 ]
-CHATML = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 needs_hub = pytest.mark.skipif(
     os.environ.get("NANOGPT_TEST_HUB") != "1", reason="downloads; set NANOGPT_TEST_HUB=1"
 )
@@ -62,23 +58,6 @@ def random_adapter(model, variables=("*_cAttn",), rank=2):
             shapes = (rows, rank), (rank, columns)
             adapter.tensors[name] = tuple(rng.random(shape, np.float32) / 4 for shape in shapes)
     return adapter
-
-
-def byte_level_tokenizer(template=CHATML):
-    """In the manner of GPT-2 and SmolLM2."""
-    library = pytest.importorskip("tokenizers")
-    backend = library.Tokenizer(library.models.BPE())
-    backend.pre_tokenizer = library.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = library.decoders.ByteLevel()
-    trainer = library.trainers.BpeTrainer(
-        vocab_size=280,
-        special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>"],
-        initial_alphabet=library.pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    backend.train_from_iterator([TEXT], trainer)
-    settings = {"bos_token": "<|endoftext|>", "eos_token": "<|im_end|>", "chat_template": template}
-    return HubTokenizer(backend.to_str(), settings, stop_ids=[0])
 
 
 def transformers_logits(folder, ids):

@@ -10,6 +10,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
+from hub_tokenizers import byte_level_tokenizer, sentencepiece_tokenizer
 
 import nanogpt as ng
 from nanogpt.data import cache, pieces, sources, survey, tokenize
@@ -30,21 +31,11 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache/tokens"
 
 
-def hub_tokenizer(kind):
-    import tokenizers
-
-    made = getattr(tokenizers, kind)()
-    made.train_from_iterator(
-        [*LINES, "\n"], 500, special_tokens=["<unk>", "</s>"], show_progress=False
-    )
-    return ng.HubTokenizer(made.to_str(), {"eos_token": "</s>"})
-
-
 TOKENIZERS = {
     "char": lambda: ng.CharTokenizer.train(TEXT),
     "bpe": lambda: ng.BPETokenizer.train(TEXT, 400),
-    "bytes": lambda: hub_tokenizer("ByteLevelBPETokenizer"),
-    "sentencepiece": lambda: hub_tokenizer("SentencePieceBPETokenizer"),
+    "bytes": byte_level_tokenizer,
+    "sentencepiece": lambda: sentencepiece_tokenizer(prepend="always"),
 }
 
 

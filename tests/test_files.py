@@ -7,13 +7,13 @@ import zipfile
 import numpy as np
 import pytest
 import safetensors.numpy
+from hub_tokenizers import byte_level_tokenizer
 from model_files import (
     CHAT,
     FIXTURES,
     TEXT,
     assert_same_model,
     assert_same_tensors,
-    byte_level_tokenizer,
     random_adapter,
     random_model,
     rezip,

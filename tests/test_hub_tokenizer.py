@@ -1,5 +1,6 @@
 """tokenizer.json and chat templates."""
 
+import json
 import os
 import pickle
 import random
@@ -8,7 +9,8 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from model_files import CHAT, TEXT, byte_level_tokenizer, needs_hub
+from hub_tokenizers import INSTRUCTIONS, byte_level_tokenizer, sentencepiece_tokenizer
+from model_files import CHAT, TEXT, needs_hub
 
 from nanogpt.errors import FormatError, MissingExtraError, UnknownCharacterWarning
 from nanogpt.files import read_model
@@ -17,31 +19,6 @@ from nanogpt.tokenizers import HubTokenizer, hub, renderer
 library = pytest.importorskip("tokenizers")
 jinja2 = pytest.importorskip("jinja2")
 
-INSTRUCTIONS = (
-    "{{ bos_token }}{% for m in messages %}{% if m.role == 'system' %}"
-    "{{ raise_exception('no system messages') }}{% elif m.role == 'user' %}"
-    "[INST]{{ m.content | trim }}[/INST]{% else %}{{ m.content | trim }}{{ eos_token }}"
-    "{% endif %}{% endfor %}"
-)
-
-
-def sentencepiece_tokenizer(byte_fallback=True, unknown="<unk>"):
-    """In the manner of Llama 2: a space before the text, <s> before that, and tokens for bytes."""
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{i:02X}>" for i in range(256)), *"▁thecaTsom<>/"]
-    merges = [("▁", "t"), ("h", "e"), ("▁t", "he"), ("a", "t"), ("▁", "▁")]
-    vocab = {token: i for i, token in enumerate(tokens + ["".join(pair) for pair in merges])}
-    model = library.models.BPE(vocab, merges, byte_fallback=byte_fallback, unk_token=unknown)
-    backend, decoders = library.Tokenizer(model), library.decoders
-    backend.add_special_tokens(tokens[:3])
-    backend.pre_tokenizer = library.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
-    backend.post_processor = library.processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
-    steps = decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()
-    backend.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
-    backend.enable_truncation(4)
-    settings = {"bos_token": {"content": "<s>"}, "eos_token": "</s>"}
-    templates = [{"name": "tools", "template": ""}, {"name": "default", "template": INSTRUCTIONS}]
-    return HubTokenizer(backend.to_str(), settings | {"chat_template": templates})
-
 
 @pytest.fixture(params=[byte_level_tokenizer, sentencepiece_tokenizer])
 def tokenizer(request):
@@ -49,8 +26,9 @@ def tokenizer(request):
 
 
 def plain_ids(tokenizer, text):
-    backend = library.Tokenizer.from_str(tokenizer.definition)
-    backend.no_truncation()
+    whole = json.dumps(json.loads(tokenizer.definition) | {"truncation": None})
+    backend = library.Tokenizer.from_str(whole)
+    backend = backend.compile() if hasattr(backend, "compile") else backend
     return backend.encode(text, add_special_tokens=False).ids
 
 
@@ -241,8 +219,7 @@ def test_real_tokenisers_agree_with_transformers(name):
         assert ours.decode_conversation(ours.encode_conversation(CHAT)[0]) == CHAT
 
 
-def test_a_library_with_another_interface_is_named(monkeypatch):
-    definition = byte_level_tokenizer().definition
-    monkeypatch.setattr(library, "__version__", "1.0.1")
-    with pytest.raises(MissingExtraError, match=r"below 1\.0, not 1\.0\.1: pip install"):
-        HubTokenizer(definition)
+def test_a_token_that_straddles_a_replys_start_is_learnt():
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+    chat = [{"role": role, "content": "cat"} for role in ("user", "assistant")]
+    assert trained_text(byte_level_tokenizer(template), chat * 2) == " cat<|im_end|>" * 2

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from model_files import byte_level_tokenizer
+from hub_tokenizers import byte_level_tokenizer
 from small_models import TEXT
 from unet_formulas import random_network, tza_bytes
 

@@ -1,6 +1,5 @@
 """Other people's tokenisers: tokenizer.json and its chat template."""
 
-import bisect
 import itertools
 import os
 import re
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from ..errors import FormatError, MissingExtraError, UnknownCharacterWarning, warn
+from ..errors import FormatError, UnknownCharacterWarning, warn
 from ..extras import require
 from .base import Decoder, Message, Tokenizer
 from .cuts import try_cut
@@ -51,7 +50,7 @@ class HubTokenizer(Tokenizer):
         self.definition, self.settings = definition, dict(settings or {})
         named = _named_tokens(self.settings)
         self._backend = _load_backend(definition, named.values())
-        added = self._backend.get_added_tokens_decoder()
+        added = _added_tokens(self._backend)
         self._names: dict[int, str] = {i: t.content for i, t in added.items() if t.special}
         names = "|".join(map(re.escape, self._names.values())) or "(?!)"
         self._name_start = re.compile(f"(?={names}).", re.DOTALL)
@@ -84,7 +83,8 @@ class HubTokenizer(Tokenizer):
             if len(batch) == 1:  # spares short texts the library's thread pool
                 parts.append(np.array(self._ids(batch[0]), np.int32))
             else:
-                encodings = self._backend.encode_batch_fast(batch, add_special_tokens=False)
+                encode = getattr(self._backend, "encode_batch_fast", self._backend.encode_batch)
+                encodings = encode(batch, add_special_tokens=False)
                 parts += [np.array(encoding.ids, np.int32) for encoding in encodings]
         return np.concatenate(parts)
 
@@ -175,21 +175,25 @@ class HubTokenizer(Tokenizer):
     ) -> tuple[list[int], list[bool]]:
         """The mask covers each reply, and the special token that closes it."""
         text, replies = self._render(messages, completion)
-        encoding = self._backend.encode(text, add_special_tokens=False)
-        ids, offsets = encoding.ids, encoding.offsets
+        ids = self._ids(text)
         if not ids:
             raise FormatError("the chat template gives no text for this conversation")
         mask = [False] * len(ids)
         for start, end in replies:
-            for i in range(bisect.bisect(offsets, start, key=lambda span: span[1]), len(ids)):
-                past = offsets[i][0] >= end
-                closes = past and ids[i] in self.special_ids
-                if past and not closes and text[slice(*offsets[i])].strip():
-                    break
-                mask[i] = True
-                if closes:
-                    break
+            first, (past, straddles) = self._find(text, start, ids)[0], self._find(text, end, ids)
+            past += straddles
+            while past < len(ids) and not self._decode([ids[past]]).strip():
+                past += 1
+            past += past < len(ids) and ids[past] in self.special_ids
+            mask[first:past] = [True] * len(mask[first:past])
         return ids, mask
+
+    def _find(self, text: str, position: int, ids: Sequence[int]) -> tuple[int, bool]:
+        """How many of the text's ids end by a position, and whether the next begins before it."""
+        before = self._ids(text[:position])
+        differences = (i for i, (a, b) in enumerate(zip(before, ids, strict=False)) if a != b)
+        count = next(differences, min(len(before), len(ids)))
+        return count, count < len(before)
 
     def _decode_conversation(self, ids: Sequence[int]) -> list[dict[str, str]]:
         decoder, text = self.decoder(), ""
@@ -245,24 +249,25 @@ def _runs(messages: Sequence[Message], completion: bool) -> list[list[Message]]:
 
 
 def _load_backend(definition: str, special_names: Iterable[str]) -> Any:
+    """From tokenizers 1, or from 0.23, which is what `transformers` can be installed beside."""
     library = require("tokenizers", "hub")
-    if not library.__version__.startswith("0."):
-        raise MissingExtraError(
-            f"this needs tokenizers below 1.0, not {library.__version__}: "
-            "pip install 'nanogpt[hub]'"
-        )
     try:
         backend = library.Tokenizer.from_str(definition)
     except BaseException as error:  # it raises plain Exception, and its panics are not even that
         if isinstance(error, KeyboardInterrupt | SystemExit):
             raise
         raise FormatError(f"tokenizer.json is not a tokeniser: {error}") from error
-    backend.no_truncation()
-    backend.no_padding()
+    is_spec = hasattr(backend, "compile")
+    if is_spec:
+        backend.truncation = backend.padding = None
+    else:
+        backend.no_truncation()
+        backend.no_padding()
 
-    added = {token.content: token for token in backend.get_added_tokens_decoder().values()}
+    known = backend.compile() if is_spec else backend
+    added = {token.content: token for token in _added_tokens(known).values()}
     names = {name for name, token in added.items() if token.special}
-    names.update(name for name in special_names if backend.token_to_id(name) is not None)
+    names.update(name for name in special_names if known.token_to_id(name) is not None)
     for name in names:
         old = added.get(name, library.AddedToken(name))
         new = library.AddedToken(name, lstrip=old.lstrip, rstrip=old.rstrip, normalized=False)
@@ -270,7 +275,12 @@ def _load_backend(definition: str, special_names: Iterable[str]) -> Any:
             backend.add_special_tokens([new])
     steps = [library.normalizers.Replace(_BREAK, ""), backend.normalizer]
     backend.normalizer = library.normalizers.Sequence([s for s in steps if s is not None])
-    return backend
+    return backend.compile() if is_spec else backend
+
+
+def _added_tokens(backend: Any) -> Any:
+    is_compiled = hasattr(backend, "added_tokens")
+    return backend.added_tokens if is_compiled else backend.get_added_tokens_decoder()
 
 
 def _named_tokens(settings: Mapping[str, Any]) -> dict[str, str]:
