@@ -1,23 +1,11 @@
 """Train and run small GPTs, and denoise renders, on any GPU or the CPU."""
 
-from . import fft as fft
-from . import image as image
-from . import linalg as linalg
-from . import nn as nn
-from . import optim as optim
-from . import random as random
 from .autograd import no_grad as no_grad
 from .compiler import compile as compile
-from .config import GPTConfig as GPTConfig
 from .custom import custom_gradient as custom_gradient
-from .data import Documents as Documents
-from .denoising import Tile as Tile
-from .denoising import UNet as UNet
-from .denoising import denoise as denoise
 from .device import Device as Device
 from .device import devices as devices
 from .device import synchronize as synchronize
-from .display import before_after as before_after
 from .dtypes import bfloat16 as bfloat16
 from .dtypes import bool as bool
 from .dtypes import complex64 as complex64
@@ -37,17 +25,6 @@ from .errors import MissingExtraError as MissingExtraError
 from .errors import OutOfMemoryError as OutOfMemoryError
 from .errors import QueueFullError as QueueFullError
 from .errors import UnknownCharacterWarning as UnknownCharacterWarning
-from .generation import Beam as Beam
-from .generation import Chat as Chat
-from .generation import Generation as Generation
-from .generation import Generator as Generator
-from .generation import Request as Request
-from .generation import Token as Token
-from .history import History as History
-from .history import LogEntry as LogEntry
-from .memory import estimate_memory as estimate_memory
-from .model import GPT as GPT
-from .model import load as load
 from .ops.contraction import *
 from .ops.creation import *
 from .ops.elementwise import *
@@ -65,14 +42,39 @@ from .ops.types import __array_namespace_info__ as __array_namespace_info__
 from .profiler import profile as profile
 from .tensor import Tensor as Tensor
 from .tensor import asarray as asarray
-from .tokenizers import BPETokenizer as BPETokenizer
-from .tokenizers import CharTokenizer as CharTokenizer
-from .tokenizers import HubTokenizer as HubTokenizer
-from .tokenizers import Tokenizer as Tokenizer
-from .training import Job as Job
-from .training import Schedule as Schedule
-from .training import Trainer as Trainer
-from .training import finetune as finetune
-from .training import train as train
+lazy from . import denoising as denoising
+lazy from . import fft as fft
+lazy from . import files as files
+lazy from . import image as image
+lazy from . import linalg as linalg
+lazy from . import nn as nn
+lazy from . import optim as optim
+lazy from . import random as random
+lazy from .config import GPTConfig as GPTConfig
+lazy from .data import Documents as Documents
+lazy from .denoising import Tile as Tile
+lazy from .denoising import UNet as UNet
+lazy from .denoising import denoise as denoise
+lazy from .display import before_after as before_after
+lazy from .generation import Beam as Beam
+lazy from .generation import Chat as Chat
+lazy from .generation import Generation as Generation
+lazy from .generation import Generator as Generator
+lazy from .generation import Request as Request
+lazy from .generation import Token as Token
+lazy from .history import History as History
+lazy from .history import LogEntry as LogEntry
+lazy from .memory import estimate_memory as estimate_memory
+lazy from .model import GPT as GPT
+lazy from .model import load as load
+lazy from .tokenizers import BPETokenizer as BPETokenizer
+lazy from .tokenizers import CharTokenizer as CharTokenizer
+lazy from .tokenizers import HubTokenizer as HubTokenizer
+lazy from .tokenizers import Tokenizer as Tokenizer
+lazy from .training import Job as Job
+lazy from .training import Schedule as Schedule
+lazy from .training import Trainer as Trainer
+lazy from .training import finetune as finetune
+lazy from .training import train as train
 
 __version__ = "0.1.0"

@@ -1,13 +1,10 @@
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar, final
+from typing import Any, Never, Self, disjoint_base, final
 
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import Never, Self, disjoint_base
 
 from .tensor import Operand, Tensor
-
-_T = TypeVar("_T")
 
 # csrc/python/tensor.c
 @disjoint_base
@@ -222,7 +219,7 @@ class Program:
     def clashes(self, tensors: tuple[Tensor, ...], changed: bytes, /) -> bool:
         """Whether one may share memory with another or with the program, and either changes."""
 
-def record(function: Callable[[], _T], /) -> tuple[Program, _T]: ...
+def record[T](function: Callable[[], T], /) -> tuple[Program, T]: ...
 def measure(function: Callable[[], object], /) -> int: ...
 def is_recording() -> bool: ...
 def lost_tensor() -> bool:
@@ -271,7 +268,7 @@ def sample(
 ) -> None: ...
 
 # csrc/python/windows.c
-_PerAxis: TypeAlias = int | tuple[int, ...] | list[int]
+type _PerAxis = int | tuple[int, ...] | list[int]
 
 def filter(
     rank: int,

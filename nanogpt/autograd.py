@@ -1,14 +1,9 @@
 """Gradients."""
 
-from __future__ import annotations
-
 from contextlib import ContextDecorator
-from typing import TYPE_CHECKING
 
 from . import _core
-
-if TYPE_CHECKING:
-    from .tensor import Tensor
+lazy from .tensor import Tensor
 
 grad_enabled, grad_mode = _core.grad_enabled, _core.GradMode
 

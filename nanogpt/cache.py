@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
+lazy import platformdirs
+
 CACHE_VARIABLE = "NANOGPT_CACHE"
 
 
 def cache_folder() -> Path:
     """It may not exist yet."""
-    import platformdirs
-
     chosen = os.environ.get(CACHE_VARIABLE)
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("nanogpt")

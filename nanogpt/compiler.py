@@ -4,7 +4,7 @@ import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +14,9 @@ from .errors import Error
 from .tensor import Tensor, asarray
 
 MAX_RECORDINGS = 16
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 
-def compile(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def compile[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Records `function` once for each combination of argument shapes, and then replays that.
 
     Arguments and results may be nested in tuples, lists and dicts. NumPy arguments arrive as CPU
@@ -30,7 +28,7 @@ def compile(function: Callable[_P, _R]) -> Callable[_P, _R]:
     lock = threading.RLock()
 
     @functools.wraps(function)
-    def compiled(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def compiled(*args: P.args, **kwargs: P.kwargs) -> R:
         if _core.is_recording():
             return function(*args, **kwargs)
         arguments = _map_leaves(_host_tensor, (args, kwargs))
@@ -44,7 +42,7 @@ def compile(function: Callable[_P, _R]) -> Callable[_P, _R]:
             if recording is None:
                 recording = _Recording(function, arguments)
                 candidates.append(recording)
-            result: _R = recording.replay(arguments)
+            result: R = recording.replay(arguments)
             return result
 
     return compiled

@@ -2,16 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any
 
 from . import _core
 from .tensor import Tensor, asarray
 
-_P = ParamSpec("_P")
 Backward = Callable[[Tensor], Any]
 
 
-def custom_gradient(function: Callable[_P, tuple[Tensor, Backward]]) -> Callable[_P, Tensor]:
+def custom_gradient[**P](function: Callable[P, tuple[Tensor, Backward]]) -> Callable[P, Tensor]:
     """Replaces a function's gradient. It returns its result, and a function for the way back.
 
     That takes the result's gradient, and returns one for each positional argument: as a tuple, with
@@ -19,7 +18,7 @@ def custom_gradient(function: Callable[_P, tuple[Tensor, Backward]]) -> Callable
     """
 
     @functools.wraps(function)
-    def with_gradient(*args: _P.args, **kwargs: _P.kwargs) -> Tensor:
+    def with_gradient(*args: P.args, **kwargs: P.kwargs) -> Tensor:
         detached: Any = [x.detach() if isinstance(x, Tensor) else x for x in args]
         returned = function(*detached, **kwargs)
         match returned:

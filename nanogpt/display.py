@@ -1,20 +1,17 @@
 """Rich output for notebooks. All text is escaped, and nothing needs JavaScript."""
 
-from __future__ import annotations
-
 import base64
 import html
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .extras import require
-
-if TYPE_CHECKING:
-    from .history import History
+lazy from .history import History
+lazy from .image_files import Image, convert, png
 
 _TEXT = "white-space:pre-wrap;font-family:monospace"
 _ORANGE, _BLUE = "255,140,0", "30,120,255"
@@ -92,7 +89,6 @@ def plot_history(history: History, axes: Any = None) -> Any:
 
 def before_after(noisy: ArrayLike, clean: ArrayLike, *, exposure: float = 1.0) -> View:
     """Two images side by side. Float images are linear, and are shown times `exposure`, in sRGB."""
-    from .image_files import Image, convert, png
 
     def figure(caption: str, image: ArrayLike) -> str:
         pixels = np.atleast_3d(image)

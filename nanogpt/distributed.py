@@ -1,9 +1,7 @@
 """Several processes that share work over MPI, each with a device of its own."""
 
-from __future__ import annotations
-
 import os
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +10,6 @@ from .device import devices
 from .extras import require
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # MPICH and Slurm; Open MPI
-_T = TypeVar("_T")
 
 
 class Ranks:
@@ -45,9 +42,9 @@ class Ranks:
         gpus = gpus or [d for d in found if d.kind == "integrated"]
         return gpus[index % len(gpus)].id if gpus else device
 
-    def from_first(self, value: _T) -> _T:
+    def from_first[T](self, value: T) -> T:
         """Rank 0's value."""
-        agreed: _T = self.communicator.bcast(value) if self.size > 1 else value
+        agreed: T = self.communicator.bcast(value) if self.size > 1 else value
         return agreed
 
     def total(self, value: float) -> float:

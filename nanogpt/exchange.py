@@ -1,17 +1,13 @@
 """Values on their way from NumPy, and Tensor's side of NumPy's protocols and of DLPack."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _core
 from .dtypes import BY_NAME
-
-if TYPE_CHECKING:
-    from .tensor import Tensor
+lazy from .tensor import Tensor
 
 _DLPACK_CPU, _DLPACK_VULKAN = 1, 7
 _SAME_NAMES = (

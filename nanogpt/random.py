@@ -8,8 +8,6 @@ compiled function draws at each replay what it would have drawn eagerly.
 `default_rng(seed)` and leaves the stream as it is.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import threading

@@ -1,12 +1,10 @@
 """The Tensor class, and `asarray`, which makes one."""
 
-from __future__ import annotations
-
 import itertools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
-from typing import Any, Union
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -17,7 +15,7 @@ from . import _core, autograd, exchange, tracing
 from .dtypes import BY_NAME, DType, dtype_name
 from .errors import Error
 
-Operand = Union["Tensor", ArrayLike]
+type Operand = Tensor | ArrayLike
 _Number = numbers.Number | np.bool_
 _REVERSED = [tuple(range(ndim))[::-1] for ndim in range(9)]
 

@@ -1,17 +1,12 @@
 """What ng.compile must repeat on the host, around each replay of a recorded function."""
 
-from __future__ import annotations
-
 import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from . import _core
-
-if TYPE_CHECKING:
-    from .tensor import Tensor
+lazy from .tensor import Tensor
 
 
 @dataclass

@@ -73,15 +73,7 @@ def pad(draw, shape):
     if mode == "constant":
         options = {"constant_values": draw(st.sampled_from([0, (1, 2)]))}
         return lambda xp, x: xp.pad(x[None], widths, mode, **options)
-    return lambda xp, x: (ng.pad if xp is ng else padded)(x[None], widths, mode)
-
-
-def padded(x, widths, mode):
-    """NumPy 1 mirrors wrongly where the two sides differ and are wider than the array."""
-    pairs = np.broadcast_to(widths, (x.ndim, 2))
-    most = pairs.max()
-    key = (slice(most - a, most + n + b) for n, (a, b) in zip(x.shape, pairs, strict=True))
-    return np.pad(x, most, mode)[tuple(key)]
+    return lambda xp, x: xp.pad(x[None], widths, mode)
 
 
 def triangles(draw, shape):

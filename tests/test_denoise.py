@@ -23,7 +23,7 @@ def denoise(device):
 
 def check(result, weights, curve, scale, main, *others, tolerance=2e-5):
     """Compares as the network sees it, so that no formula is needed for the way back."""
-    inputs = [seen(main, curve, scale), *map(seen, others, ("none", "signed"))]
+    inputs = [seen(main, curve, scale), *map(seen, others, ("none", "signed"), strict=False)]
     wanted = network_formula(stand_in(weights), *inputs)
     wanted = wanted if curve in ("pu", "log") else np.minimum(wanted, 1)
     assert result.shape == main.shape
@@ -157,7 +157,7 @@ def test_strides_and_read_only_arrays(layout, denoise):
     result = denoise(*images)
     np.testing.assert_array_equal(result, denoise(*dense))
     assert result.flags.writeable and result.flags.c_contiguous
-    assert all(map(np.array_equal, images, dense))
+    assert all(map(np.array_equal, images, dense, strict=True))
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2"])

@@ -212,7 +212,9 @@ def test_threads_share_a_network(device):
     frames = [random_frame(20 + i % 2, 30, seed=i) for i in range(12)]
     wanted = [unet.denoise(*frame) for frame in frames]
     with ThreadPoolExecutor(4) as pool:
-        assert all(map(np.array_equal, pool.map(lambda f: unet.denoise(*f), frames), wanted))
+        assert all(
+            map(np.array_equal, pool.map(lambda f: unet.denoise(*f), frames), wanted, strict=True)
+        )
 
 
 def test_later_frames_load_and_record_nothing(device, monkeypatch):

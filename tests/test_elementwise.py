@@ -22,13 +22,6 @@ import nanogpt as ng
 
 REAL = [*FLOATS, *INTEGERS]
 WHOLE = [*INTEGERS, "bool"]
-RENAMED = {
-    "pow": "power",
-    "bitwise_invert": "invert",
-    "bitwise_left_shift": "left_shift",
-    "bitwise_right_shift": "right_shift",
-    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-}
 COMPLEX = "exp log log2 log10 sqrt sin cos tan sinh cosh tanh reciprocal divide"
 TAKES = {  # the types that each function is tested in
     name: types
@@ -61,19 +54,17 @@ EDGES = {
 
 def reference(name, *arrays):
     """Floats are computed in double precision."""
-    function = getattr(np, RENAMED.get(name, name), None)
+    function = getattr(np, name)
     own = np.asarray(function(*arrays))
     dtype = arrays[0].dtype if name in ("floor", "ceil", "trunc", "round") else own.dtype
     if own.dtype.kind not in "fc" or name == "nextafter" or dtype.kind not in "fc":
         return arrays[0] if dtype != own.dtype else own
     wide = [x.astype(np.result_type(x, float)) for x in arrays]
-    if name == "sign" and own.dtype.kind == "c":  # NumPy 1 has another definition
-        return np.where(wide[0] == 0, 0, wide[0] / np.abs(wide[0])).astype(dtype)
     return np.asarray(function(*wide)).astype(dtype)
 
 
 def arity(name):
-    return getattr(getattr(np, RENAMED.get(name, name)), "nin", 1)
+    return getattr(getattr(np, name), "nin", 1)
 
 
 @pytest.mark.one_tier

@@ -30,6 +30,4 @@ for package in built/*.tar.gz "git+file://$root" "$wheel"; do
     echo "$package trains, generates and denoises"
 done
 
-echo 'nanogpt._core.TensorBase.__buffer__' >allowed # Python names that slot only from 3.12 on
-PYTHONPATH=$(echo clean/lib/*/site-packages) \
-    stubtest nanogpt._core --allowlist allowed --ignore-unused-allowlist
+PYTHONPATH=$(echo clean/lib/*/site-packages) stubtest nanogpt._core

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 _TICK = 0.1  # seconds
 # Messages have a file to themselves, as drivers print what they like.
 _PROGRAM = """
-import sys
+import faulthandler, sys
+faulthandler.enable(c_stack=False)
 sys.path[:] = {path!a}
 import json
 from nanogpt.checkup import worker
@@ -39,7 +40,7 @@ def isolated(job: str, *arguments: object, timeout: float, variables: Mapping[st
         messages.touch()
         with output.open("wb") as file:
             process = subprocess.Popen(
-                [sys.executable, "-X", "faulthandler", "-c", program, messages],
+                [sys.executable, "-c", program, messages],
                 env={**os.environ, **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=file,

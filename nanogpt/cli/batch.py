@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TextIO
 
+lazy from tqdm import tqdm
+
 from ..errors import DeviceError, DownloadError, FormatError
 from ..terminal import printable
 from .common import cause
@@ -70,7 +72,7 @@ class Batch:
         """Names a frame that fails. What would befall every frame ends the batch."""
         try:
             yield
-        except (DownloadError, DeviceError, BrokenPipeError):
+        except DownloadError, DeviceError, BrokenPipeError:
             raise
         except (FormatError, ValueError, OSError, MemoryError) as error:
             if self._only:
@@ -87,8 +89,6 @@ class Batch:
 
     @contextlib.contextmanager
     def _progress_bar(self) -> Iterator[None]:
-        from tqdm import tqdm
-
         layout = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} frames [{elapsed}<{remaining}]"
         shown = len(self._frames) > 1 or sys.stderr.isatty()
         with tqdm(total=len(self._frames), bar_format=layout, disable=not shown) as self._bar:

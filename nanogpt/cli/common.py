@@ -2,15 +2,12 @@
 
 import argparse
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TextIO, TypeAlias
+from typing import TextIO
 
 from ..device import PRECISIONS
 from ..terminal import printable
 
-if TYPE_CHECKING:
-    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
-else:
-    Commands = argparse._SubParsersAction
+type Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 
 
 def say(text: str, file: TextIO | None = None) -> None:

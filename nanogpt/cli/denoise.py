@@ -8,18 +8,18 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..denoising import UNet, denoise
-from ..denoising.modes import LIGHTMAPS, QUALITIES
+lazy from ..denoising import UNet, denoise
+lazy from ..denoising.modes import LIGHTMAPS, QUALITIES
 from ..device import open_device
 from ..distributed import Ranks
 from ..errors import Error
-from ..image_files.exr import COMPRESSIONS
-from ..image_files.files import EXR, HDR, format_of
+lazy from ..image_files.exr import COMPRESSIONS
+lazy from ..image_files.files import EXR, HDR, format_of
 from ..terminal import printable
-from .batch import Batch
+lazy from .batch import Batch
 from .common import Commands, add_command, add_device_options
-from .frames import GUIDES, holds_vectors
-from .sequences import FramePaths, plan
+lazy from .frames import GUIDES, holds_vectors
+lazy from .sequences import FramePaths, plan
 
 _RANGES = {
     "hdr": "linear, and may pass 1 (default for EXR, PFM and HDR)",

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from ..generation import Chat, Generator, Token
-from ..model import load
+lazy from ..generation import Chat, Generator, Token
+lazy from ..model import load
 from ..terminal import printable
 from .common import Commands, add_command, add_device_options, add_model_argument
 

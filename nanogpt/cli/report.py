@@ -5,12 +5,13 @@ import json
 from pathlib import Path
 
 from .. import _core
-from ..denoising.weights import SHA256, read_weights
-from ..denoising.workspace import Network
+lazy from ..denoising.weights import SHA256, read_weights
+lazy from ..denoising.workspace import Network
 from ..device import devices, open_device
-from ..files import export_model, read_model
-from ..memory import estimate_memory
+lazy from ..files import export_model, read_model
+lazy from ..memory import estimate_memory
 from .common import Commands, add_command, add_model_argument, say
+lazy from ..checkup.report import check_devices
 
 MIB = 2**20
 
@@ -32,8 +33,6 @@ def add_commands(commands: Commands) -> None:
 def list_devices(args: argparse.Namespace) -> None:
     """List the devices, with the default one starred, or test them."""
     if args.check is not None:
-        from ..checkup.report import check_devices
-
         check_devices(args.check, args.timeout, say)
         return
     default = open_device(None).id

@@ -105,7 +105,7 @@ def plan(
         outputs = [_for_frame(output, image, is_folder) for image in images]
         is_named = not is_folder and not _is_pattern(output)
     guides = _guides("--albedo", albedos, images), _guides("--normal", normals, images)
-    frames = list(map(FramePaths, images, *guides, outputs))
+    frames = list(map(FramePaths, images, *guides, outputs, strict=True))
     _check_distinct(frames, may_replace=is_named)
     for path in outputs:
         format_of(path)

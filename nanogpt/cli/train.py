@@ -5,20 +5,21 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+lazy from pydoc_data.topics import topics
 
-from ..data import Documents
-from ..data.sources import FORMATS
+lazy from ..data import Documents
+lazy from ..data.sources import FORMATS
 from ..distributed import Ranks
 from ..errors import Error
-from ..files import check_writable, read_model
-from ..files.atomic import remove_leftovers
-from ..files.members import MOMENTS
-from ..generation import Generator
-from ..model import GPT, load
-from ..training import PRESETS, Schedule, Trainer, finetune, train
-from ..training.checkpoint import is_finished
-from ..training.options import OPTIMIZERS
-from ..training.recipes import preset_of
+lazy from ..files import check_writable, read_model
+lazy from ..files.atomic import remove_leftovers
+lazy from ..files.members import MOMENTS
+lazy from ..generation import Generator
+lazy from ..model import GPT, load
+lazy from ..training import PRESETS, Schedule, Trainer, finetune, train
+lazy from ..training.checkpoint import is_finished
+lazy from ..training.options import OPTIMIZERS
+lazy from ..training.recipes import preset_of
 from .common import Commands, add_command, add_device_options, add_model_argument, say
 from .generate import show
 
@@ -103,8 +104,6 @@ def _schedule(args: argparse.Namespace) -> Schedule:
 
 
 def _python_manual() -> str:
-    from pydoc_data.topics import topics
-
     return "\n".join(topics.values())
 
 

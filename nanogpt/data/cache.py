@@ -19,6 +19,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import filelock
 
 from ..cache import CACHE_VARIABLE, cache_folder
 from ..errors import Error
@@ -78,8 +79,6 @@ def _folder() -> Path:
 
 def _lock(entry: Path, timeout: float = -1) -> Any:
     """Lock files cannot be removed safely, so entries share a bounded number of them."""
-    import filelock
-
     return filelock.FileLock(entry.with_name(f"{entry.name[:2]}.lock"), timeout)
 
 

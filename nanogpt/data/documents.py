@@ -1,13 +1,11 @@
 """Texts and conversations, from files or from Python."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +19,8 @@ from .records import BadRecord, Records, is_blank
 from .sources import FORMATS, SUFFIXES, File, find_files, read_all, summary
 from .survey import Survey
 
-Item: TypeAlias = "Document | Mapping[str, Any] | os.PathLike[str]"
-Data: TypeAlias = "str | os.PathLike[str] | Iterable[Item] | NDArray[Any] | Tensor"
+type Item = "Document | Mapping[str, Any] | os.PathLike[str]"
+type Data = "str | os.PathLike[str] | Iterable[Item] | NDArray[Any] | Tensor"
 
 _ITEMS_TO_JUDGE_BY = 100
 _MANY_TEXTS = 1000  # in a group: a tokeniser learns faster from them joined

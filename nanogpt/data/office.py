@@ -24,7 +24,7 @@ _NOT_SHOWN = {  # tracked deletions, and the second copy of a text box that is f
 def _reading(kind: str) -> Iterator[None]:
     try:
         yield
-    except (FormatError, MemoryError):
+    except FormatError, MemoryError:
         raise
     except Exception as error:  # these libraries fail on damaged files in any number of ways
         raise FormatError(f"it cannot be read as {kind}: {error}") from error

@@ -191,7 +191,7 @@ def _messages(value: object, field: str) -> list[Message]:
     if value and isinstance(value, str):  # a cell of a table
         try:
             value = json.loads(value)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise BadRecord(f"{field!r} holds {reprlib.repr(value)}, which is not JSON") from None
     if value and not isinstance(value, list | tuple):
         raise BadRecord(f"{field!r} holds {reprlib.repr(value)}, which is not a list of messages")

@@ -29,7 +29,7 @@ class Survey:
     snippets: list[bytes | memoryview]
 
     @classmethod
-    def of(cls, pieces: Iterable[Document]) -> "Survey":
+    def of(cls, pieces: Iterable[Document]) -> Survey:
         size, has_conversations, sampler = 0, False, _Sampler()
         alphabet: dict[str, None] = {}
         for group in grouped(pieces):
@@ -58,7 +58,7 @@ class Survey:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Survey":
+    def from_arrays(cls, arrays: Arrays) -> Survey:
         size, has_conversations, *lengths = arrays["counts"].tolist()
         alphabet, *snippets = np.split(arrays["texts"], np.cumsum(lengths[:-1], dtype=np.int64))
         return cls(

@@ -61,7 +61,7 @@ class Images(NamedTuple):
     pixels: list[Pixels]
 
     @classmethod
-    def of(cls, **given: ArrayLike | Tensor | None) -> "Images":
+    def of(cls, **given: ArrayLike | Tensor | None) -> Images:
         images = {role: checked(role, image) for role, image in given.items() if image is not None}
         roles = tuple(images)
         if not roles:

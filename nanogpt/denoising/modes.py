@@ -92,7 +92,7 @@ class Purpose(NamedTuple):
     name: str | None  # if they are official
 
     @classmethod
-    def of(cls, image_count: int, name: str | None, note: str | None) -> "Purpose":
+    def of(cls, image_count: int, name: str | None, note: str | None) -> Purpose:
         stem = stem_of(name) if name else note
         fits = stem is not None and stem in STEMS and len(_roles_of(stem)) == image_count
         return cls(image_count, stem if name or fits else None, name)

@@ -39,7 +39,7 @@ class Patches:
 
     def _crop(self, example: NDArray[Any]) -> NDArray[Any]:
         for size in self._shape:
-            place, short, cut, mirror = self._rng.random(4)
+            place, short, cut, mirror = self._rng.random(4).tolist()
             size = min(size - int(cut * GRID) * (short < CUT_SHORT), len(example))
             start = int(place * (len(example) - size + 1))
             example = example[start : start + size][:: -1 if self._flip and mirror < 0.5 else 1].T

@@ -50,7 +50,7 @@ class UNet:
         seed: int = 0,
         device: str | None = None,
         precision: str = "auto",
-    ) -> "UNet":
+    ) -> UNet:
         """An untrained network, for `fit`.
 
         Args:

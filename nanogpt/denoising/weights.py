@@ -4,6 +4,9 @@ import errno
 import os
 from pathlib import Path
 from typing import NamedTuple
+lazy import hashlib
+
+lazy import pooch  # type: ignore[import-untyped]
 
 from ..cache import cache_folder
 from ..errors import DownloadError, FormatError
@@ -64,8 +67,6 @@ def read_weights(source: Source) -> Weights:
 
 
 def _recognise(data: bytes, label: str) -> Weights:
-    import hashlib
-
     if data.removeprefix(b"\xef\xbb\xbf").startswith(b"version https://"):
         raise FormatError(
             f"{label}: it is a Git LFS pointer, not the weights that it points to; "
@@ -93,8 +94,6 @@ def _official(name: str) -> Weights:
 
 
 def _download(name: str) -> Path:
-    import pooch  # type: ignore[import-untyped]
-
     file, cache = f"{name}.tza", cache_folder() / "oidn"
     try:
         return Path(pooch.retrieve(f"{URL}/{file}", SHA256[name], fname=file, path=cache))

@@ -125,7 +125,7 @@ class Workspace:
 
 # Idle workspaces belong to their networks, and go with them, but share one allowance per device.
 _lock = threading.Lock()
-_networks: "weakref.WeakSet[Network]" = weakref.WeakSet()
+_networks: weakref.WeakSet[Network] = weakref.WeakSet()
 _uses = itertools.count(1)
 
 

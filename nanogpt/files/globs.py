@@ -4,6 +4,8 @@ import fnmatch
 import reprlib
 from collections.abc import Iterable
 
+lazy import bracex
+
 MAX_GLOB_LENGTH = 512
 MAX_PATTERNS = 1024  # from the braces of one glob
 MAX_TOTAL_LENGTH = 1 << 15
@@ -48,9 +50,7 @@ def _expand(glob: str) -> list[str]:
     pattern = glob.replace("[^", "[!")
     if "{" not in pattern:
         return [pattern]
-    import bracex
-
     try:
         return bracex.expand(pattern, limit=MAX_PATTERNS)
-    except (bracex.ExpansionLimitException, RecursionError):
+    except bracex.ExpansionLimitException, RecursionError:
         raise ValueError(f"the glob {glob!r} makes more than {MAX_PATTERNS} patterns") from None

@@ -9,6 +9,11 @@ from collections.abc import Iterator
 from functools import partialmethod
 from pathlib import Path
 from typing import IO
+lazy import http.client
+lazy import tempfile
+lazy import urllib.error
+lazy import urllib.parse
+lazy import urllib.request
 
 from ..errors import DownloadError
 from ..extras import require
@@ -64,8 +69,6 @@ def open_source(source: Source) -> Iterator[Members]:
 @contextlib.contextmanager
 def open_remote(name: str) -> Iterator[Members]:
     """Like `open_source`, but it never takes the name for a local path."""
-    import tempfile
-
     with blame(name):
         if is_url(name):
             with tempfile.TemporaryFile() as file:
@@ -77,11 +80,6 @@ def open_remote(name: str) -> Iterator[Members]:
 
 
 def _download(url: str, file: IO[bytes]) -> None:
-    import http.client
-    import urllib.error
-    import urllib.parse
-    import urllib.request
-
     try:
         quoted = urllib.parse.quote(url, safe="%/:?#[]@!$&'()*+,;=")
         with urllib.request.urlopen(quoted, timeout=TIMEOUT_SECONDS) as response:

@@ -1,16 +1,12 @@
 """A conversation with a model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .options import Options
 from .requests import Request
 from .results import Generation, Token
-
-if TYPE_CHECKING:
-    from .generator import Generator
+lazy from .generator import Generator
 
 Messages = list[dict[str, str]]
 
@@ -43,7 +39,7 @@ class Chat:
             for token in request:
                 read += token.text
                 yield token
-        except (GeneratorExit, KeyboardInterrupt):
+        except GeneratorExit, KeyboardInterrupt:
             self.messages = [*messages, {"role": "assistant", "content": read}]
             raise
         finally:

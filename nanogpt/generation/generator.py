@@ -1,11 +1,9 @@
 """The Generator class."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -25,9 +23,7 @@ from .reply import Reply
 from .requests import Queue, Request
 from .results import Beam, Generation, Token
 from .sampling import sample_replies
-
-if TYPE_CHECKING:
-    from .chat import Chat
+lazy from .chat import Chat
 
 Prompt = str | Sequence[int] | Sequence[Message] | NDArray[Any] | Tensor
 MOST_STREAMS = 64  # decoded together
@@ -170,8 +166,6 @@ class Generator:
 
     def chat(self, system: str | None = None, **options: Any) -> Chat:
         """A new conversation. The options are `generate`'s, for each of its replies."""
-        from .chat import Chat
-
         return Chat(self, system, **options)
 
     def cancel(self) -> None:

@@ -30,7 +30,7 @@ class Lease:
             return 0
         if self.stamps != self._stamps() or len(self.tokens) > self.session.window:
             return 0
-        agree = map(operator.eq, self.tokens[:-1], prompt[:-1])
+        agree = map(operator.eq, self.tokens[:-1], prompt[:-1], strict=False)
         return sum(itertools.takewhile(bool, agree))
 
     def keep(self, owner: object, tokens: list[int]) -> None:

@@ -1,19 +1,16 @@
 """Requests, and the queue in which they take turns."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
+lazy import asyncio
 
 from ..autograd import no_grad
 from ..background import Condition, start_thread
 from ..errors import QueueFullError
 from .results import Token
-
-_R = TypeVar("_R")
 
 
 class Queue:
@@ -57,17 +54,15 @@ class Queue:
         return self.running is request
 
 
-class Request(Generic[_R]):
+class Request[R]:
     """Work that runs in the background. Iterate over it for its tokens, or await it."""
 
-    def __init__(
-        self, queue: Queue, work: Callable[[Request[_R]], _R], paused: bool = False
-    ) -> None:
+    def __init__(self, queue: Queue, work: Callable[[Request[R]], R], paused: bool = False) -> None:
         self._queue, self._work = queue, work
         self._allowance = 0 if paused else math.inf  # steps that it may still take
         self._cancelled = self._done = False
         self._tokens: list[Token] = []
-        self._outcome: list[_R] | BaseException = []
+        self._outcome: list[R] | BaseException = []
         self._listeners: set[Callable[[], object]] = set()
 
     @property
@@ -83,7 +78,7 @@ class Request(Generic[_R]):
         """What it has written so far."""
         return "".join(token.text for token in self._tokens[:])
 
-    def result(self, timeout: float | None = None) -> _R:
+    def result(self, timeout: float | None = None) -> R:
         """Waits for the end, and returns the result or raises the request's error."""
         with self._queue.lock:
             if not self._queue.changed.wait_for(lambda: self._done, timeout):
@@ -136,9 +131,7 @@ class Request(Generic[_R]):
                 self.result()
                 return
 
-    async def __aiter__(self) -> AsyncGenerator[Token, None]:
-        import asyncio
-
+    async def __aiter__(self) -> AsyncGenerator[Token]:
         loop, news = asyncio.get_running_loop(), asyncio.Event()
 
         def listener() -> None:
@@ -161,8 +154,8 @@ class Request(Generic[_R]):
         finally:
             self._listeners.discard(listener)
 
-    def __await__(self) -> Generator[Any, None, _R]:
-        async def finish() -> _R:
+    def __await__(self) -> Generator[Any, None, R]:
+        async def finish() -> R:
             try:
                 async for _ in self:
                     pass
@@ -198,15 +191,15 @@ class Request(Generic[_R]):
         for listener in list(self._listeners):
             listener()
 
-    def _run(self) -> Request[_R]:
+    def _run(self) -> Request[R]:
         """Does the work on this thread."""
         return self._join_and(self._complete)
 
-    def _start(self) -> Request[_R]:
+    def _start(self) -> Request[R]:
         """Does the work on a thread of its own."""
         return self._join_and(lambda: start_thread(self._complete, self.cancel))
 
-    def _join_and(self, action: Callable[[], object]) -> Request[_R]:
+    def _join_and(self, action: Callable[[], object]) -> Request[R]:
         try:
             self._queue.join(self)
             action()

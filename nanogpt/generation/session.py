@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ LONGEST_CHUNK = 512  # of one stream's prompt in one pass
 CHUNK_ROWS = 4096  # of all streams together
 MAX_PROGRAMS = 12
 ALIGNMENT, LARGEST_STACK = 128, 1 << 25  # in elements, as every device allows
-_T = TypeVar("_T")
 
 
 def window_for(model: GPT, streams: int, tokens: int) -> int:
@@ -89,14 +88,14 @@ class Session:
         tensors = self.tensors | state | {"positions": self.positions[:streams]}
         return Network(self.config, tensors, self._dtypes.products, window=self.window)
 
-    def run(self, key: Hashable, function: Callable[[], _T], times: int = 1) -> _T:
+    def run[T](self, key: Hashable, function: Callable[[], T], times: int = 1) -> T:
         """Replays `function`, which is recorded the first time. Its results are overwritten."""
         recorded = self._programs.pop(key, None) or _core.record(function)
         self._programs[key] = recorded
         if len(self._programs) > MAX_PROGRAMS:
             del self._programs[next(iter(self._programs))]
         recorded[0].run(times)
-        result: _T = recorded[1]
+        result: T = recorded[1]
         return result
 
     def feed(self, prompts: Sequence[Sequence[int]], positions: Sequence[int]) -> None:

@@ -73,7 +73,7 @@ def _choose(
         indices, left = indices[alive], left[alive]
         best = int(left.argmax())
         box = indices[best]
-        chosen.append(box)
+        chosen.append(int(box))
         final.append(left[best])
         sides = np.minimum(high[:, indices], high[:, [box]]) - np.maximum(
             low[:, indices], low[:, [box]]

@@ -1,8 +1,8 @@
 """Image files: PNG, JPEG, PFM, Radiance HDR and OpenEXR."""
 
-from .exr import Exr, Layer
-from .files import format_of, read_file, read_image, write_file, write_image
-from .image import Image
+lazy from .exr import Exr, Layer
+lazy from .files import format_of, read_file, read_image, write_file, write_image
+lazy from .image import Image
 
 __all__ = [
     "Exr",

@@ -1,7 +1,5 @@
 """OpenEXR files as named layers, with everything else in them kept as it is."""
 
-from __future__ import annotations
-
 import functools
 import io
 import os
@@ -11,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import numpy as np
+lazy import OpenEXR  # type: ignore[import-not-found]
 
 from ..errors import FormatError, warn
 from .convert import with_type
@@ -26,8 +25,6 @@ _REC_709 = (0.64, 0.33, 0.3, 0.6, 0.15, 0.06, 0.3127, 0.329)
 
 @functools.cache
 def _library() -> Any:
-    import OpenEXR  # type: ignore[import-not-found]
-
     OpenEXR.set_global_thread_count(os.cpu_count() or 1)
     return OpenEXR
 
@@ -115,7 +112,7 @@ class Exr:
             file = _library().File(io.BytesIO(data), separate_channels=True)
         except UnicodeDecodeError as error:
             raise FormatError(f"its header has text that is not UTF-8: {error.object!r}") from None
-        except (RuntimeError, ValueError, _library().error):
+        except RuntimeError, ValueError, _library().error:
             raise FormatError("its EXR header is truncated or damaged") from None
         if len(file.parts) < len(outline.parts):  # the library leaves out parts that it cannot read
             raise FormatError("its EXR pixels are truncated or damaged")

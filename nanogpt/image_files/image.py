@@ -1,7 +1,5 @@
 """An image, whichever format it came from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 

@@ -5,6 +5,8 @@ import re
 from typing import Any
 
 import numpy as np
+lazy import PIL.Image
+lazy from PIL.JpegImagePlugin import JpegImageFile
 
 from ..errors import FormatError
 from . import tags
@@ -15,8 +17,6 @@ _XMP_ORIENTATION = re.compile(rb'(tiff:Orientation(?:="|>))\d')
 
 
 def decode(data: bytes) -> Image:
-    from PIL.JpegImagePlugin import JpegImageFile
-
     try:
         picture = JpegImageFile(io.BytesIO(data))
         if picture.mode == "CMYK":
@@ -36,8 +36,6 @@ def decode(data: bytes) -> Image:
 
 
 def encode(image: Image) -> bytes:
-    import PIL.Image
-
     height, width, channels = image.pixels.shape
     if max(height, width) > _LARGEST_SIDE:
         raise ValueError(f"a JPEG has at most {_LARGEST_SIDE} pixels a side, not {width}x{height}")

@@ -1,22 +1,18 @@
 """PNG. Pillow decodes it; writing is a filter and zlib, since Pillow cannot write 16-bit colour."""
 
-from __future__ import annotations
-
 import io
 import struct
 import sys
 import zlib
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import PIL.Image
+lazy from PIL.PngImagePlugin import PngImageFile
 
 from ..errors import FormatError
 from . import tags
 from .image import Image, Pixels
-
-if TYPE_CHECKING:
-    import PIL.Image
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER = struct.Struct(">2I5B")  # size, depth, colour type, compression, filter, interlacing
@@ -69,8 +65,6 @@ def _with_whole_pixels(chunks: list[Chunk]) -> list[Chunk]:
 
 def _deep_pixels(header: bytes, compressed: bytes) -> Pixels:
     """Pillow has no mode for 16-bit colour, but can unpack either byte of each sample."""
-    import PIL.Image
-
     width, height, _, color_type, _, _, interlaced = _HEADER.unpack(header)
 
     def unpack(mode: str, layout: str) -> Pixels:
@@ -109,8 +103,6 @@ def _gamma(bodies: dict[bytes, bytes]) -> float | None:
 
 
 def decode(data: bytes) -> Image:
-    from PIL.PngImagePlugin import PngImageFile
-
     chunks = _chunks(data)
     bodies = dict(chunks)
     if b"acTL" in bodies:

@@ -1,17 +1,14 @@
 """What PNG and JPEG have in common beside their pixels: ICC profiles and EXIF."""
 
-from __future__ import annotations
-
 import io
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import PIL.Image
+lazy from PIL import ImageCms
 
 from .image import Image, Pixels
-
-if TYPE_CHECKING:
-    import PIL.Image
 
 DAMAGE = (OSError, SyntaxError, ValueError, EOFError, struct.error)  # as Pillow reports it
 _ORIENTATION = 0x0112
@@ -19,8 +16,6 @@ _ORIENTATION = 0x0112
 
 def in_srgb(picture: PIL.Image.Image, profile: bytes) -> PIL.Image.Image | None:
     """None if the profile is unusable."""
-    from PIL import ImageCms
-
     srgb = ImageCms.createProfile("sRGB")
     try:
         return ImageCms.profileToProfile(picture, io.BytesIO(profile), srgb, outputMode="RGB")
@@ -30,8 +25,6 @@ def in_srgb(picture: PIL.Image.Image, profile: bytes) -> PIL.Image.Image | None:
 
 def _is_srgb(profile: bytes, grey: bool) -> bool:
     """Such profiles go by many names, so this asks what one does to some colours."""
-    import PIL.Image
-
     levels = np.arange(30, 256, 45, dtype=np.uint8)
     colors = np.stack([levels] * 3 if grey else np.meshgrid(levels, levels, levels), -1)
     colors = colors.reshape(1, -1, 3)
@@ -41,8 +34,6 @@ def _is_srgb(profile: bytes, grey: bool) -> bool:
 
 def tagged(pixels: Pixels, picture: PIL.Image.Image) -> Image:
     """Turns the pixels upright, so that they line up with images in other formats."""
-    import PIL.Image
-
     pixels, exif = np.atleast_3d(pixels), PIL.Image.Exif()
     metadata: dict[str, Any] = {}
     if profile := picture.info.get("icc_profile"):

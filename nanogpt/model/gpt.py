@@ -1,7 +1,5 @@
 """The GPT class."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os

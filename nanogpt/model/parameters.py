@@ -1,7 +1,5 @@
 """A model's parameters and adapters, and the tensors that each use of them needs."""
 
-from __future__ import annotations
-
 import enum
 import functools
 import os

@@ -4,7 +4,7 @@ An input is [batch, channels, *axes] or [channels, *axes], with any strides. A r
 input's dtype, and its channels lie last in memory, where the next layer reads them fastest.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from .. import _core
 from ..tensor import Tensor
@@ -18,8 +18,8 @@ __all__ = [
     "conv_transpose3d",
 ]
 
-PerAxis: TypeAlias = int | tuple[int, ...] | list[int]
-Padding: TypeAlias = PerAxis | Literal["same", "valid"]
+type PerAxis = int | tuple[int, ...] | list[int]
+type Padding = PerAxis | Literal["same", "valid"]
 
 
 def conv1d(

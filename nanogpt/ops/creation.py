@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from .. import _core
 from ..arguments import integer
@@ -125,7 +125,7 @@ def linspace(
     if any(isinstance(end, Tensor) for end in (start, stop)):
         raise TypeError("linspace takes plain numbers; for tensors, scale linspace(0, 1, num)")
     name = result_name(0.0, start, stop) if dtype is None else dtype_name(dtype)
-    values = np.linspace(start, stop, integer("num", num), endpoint=endpoint)
+    values: NDArray[Any] = np.linspace(start, stop, integer("num", num), endpoint=endpoint)
     return asarray(np.floor(values) if "int" in name else values, dtype=name, device=device)
 
 

@@ -82,7 +82,7 @@ def _borders(
     if mode == "constant":
         numbers = (full((), value, dtype=x.dtype, device=x.device) for value in values)
         shapes = (resized(x.shape, axis, width) for width in widths)
-        return list(map(_core.broadcast, numbers, shapes))
+        return list(map(_core.broadcast, numbers, shapes, strict=True))
     if not x.shape[axis]:
         raise ValueError(f"mode {mode!r} cannot extend the empty axis {axis} of shape {x.shape}")
     before = _reversed(_sequel(_reversed(x, axis), axis, widths[0], mode), axis)

@@ -5,14 +5,13 @@ import operator
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol, SupportsIndex, TypeVar
+from typing import Protocol, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
 Message = Mapping[str, str]
 ROLES = ("user", "assistant", "system", "text")
-_Self = TypeVar("_Self", bound="Tokenizer")
 
 
 class Decoder(Protocol):
@@ -103,7 +102,7 @@ class Tokenizer(ABC):
             )
         return self._encode_unfinished(messages)
 
-    def padded(self: _Self, vocab_size: int) -> _Self:
+    def padded(self, vocab_size: int) -> Self:
         """This tokeniser for a model with `vocab_size` rows. The spare ids decode to nothing."""
         if vocab_size < self.vocab_size:
             raise ValueError(
@@ -115,7 +114,7 @@ class Tokenizer(ABC):
         padded._grow(vocab_size)
         return padded
 
-    def for_chat(self) -> "Tokenizer":
+    def for_chat(self) -> Tokenizer:
         """This tokeniser with a way to encode conversations, for a model that is to learn them."""
         if not self.can_chat:
             raise ValueError("this tokeniser has no role tokens, so it cannot encode conversations")

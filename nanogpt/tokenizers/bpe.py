@@ -7,6 +7,7 @@ import reprlib
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+lazy from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,7 +58,7 @@ class BPETokenizer(GenaiTokenizer):
         return {name: value for name, value in vars(self).items() if name != "_encoder"}
 
     @classmethod
-    def train(cls, texts: str | Iterable[str], vocab_size: int = 2000) -> "BPETokenizer":
+    def train(cls, texts: str | Iterable[str], vocab_size: int = 2000) -> BPETokenizer:
         """Learns merges from some texts, always of the pair that occurs most often.
 
         Args:
@@ -93,8 +94,6 @@ class BPETokenizer(GenaiTokenizer):
         encoder = self._encoder
         if len(text) < 2 * _THREAD_CHARACTERS:
             return _core.bpe_encode(encoder, text, separators)
-        from concurrent.futures import ThreadPoolExecutor
-
         threads = int(os.environ.get("NANOGPT_THREADS") or _core.processor_count())
         with ThreadPoolExecutor(threads) as pool:
             # Pieces stay short enough for Ctrl-C, which must wait for those that have begun.

@@ -26,7 +26,7 @@ class CharTokenizer(GenaiTokenizer):
         self._table[list(map(ord, ids))] = list(ids.values())
 
     @classmethod
-    def train(cls, texts: str | Iterable[str], vocab_size: int | None = None) -> "CharTokenizer":
+    def train(cls, texts: str | Iterable[str], vocab_size: int | None = None) -> CharTokenizer:
         """Collects the characters of some texts, in order of first appearance.
 
         Args:

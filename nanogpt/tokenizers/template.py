@@ -9,6 +9,7 @@ from ..errors import FormatError
 from ..extras import require
 from ..terminal import printable
 from .base import Message
+lazy from . import renderer
 
 _FRAME_LENGTH = 100  # characters that a template may well put around each message
 
@@ -81,8 +82,6 @@ class ChatTemplate:
         return {header: frame for header, frame in frames.items() if header}
 
     def _run(self, messages: Sequence[Message], completion: bool) -> str:
-        from . import renderer
-
         require("jinja2", "hub")
         given = {"messages": messages, "add_generation_prompt": completion, "tools": None}
         characters = sum(len(message["content"]) + _FRAME_LENGTH for message in messages)

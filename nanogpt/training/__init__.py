@@ -1,9 +1,9 @@
 """Training: the step, the run around it, checkpoints, jobs and recipes."""
 
-from .job import Job
-from .one_call import finetune, train
-from .plan import Schedule
-from .recipes import PRESETS
-from .trainer import Trainer
+lazy from .job import Job
+lazy from .one_call import finetune, train
+lazy from .plan import Schedule
+lazy from .recipes import PRESETS
+lazy from .trainer import Trainer
 
 __all__ = ["PRESETS", "Job", "Schedule", "Trainer", "finetune", "train"]

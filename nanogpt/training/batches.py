@@ -1,7 +1,5 @@
 """From a row of tokens to batches."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from dataclasses import dataclass

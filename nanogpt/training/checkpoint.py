@@ -1,14 +1,12 @@
 """Checkpoints: a model file with the optimiser's state in the browser library's form, and the rest
 of a run in training_run.json."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +20,7 @@ from ..history import History, LogEntry, Statistics
 from ..model import GPT
 from ..model.weights import place
 from .plan import MOST_STEPS, Plan, Schedule
-
-if TYPE_CHECKING:
-    from .trainer import Trainer
+lazy from .trainer import Trainer
 
 VERSION = 1
 LONGEST_BROWSER_LOG = 1000

@@ -1,9 +1,9 @@
 """The progress bar: a widget in a notebook that has ipywidgets, and a line of text elsewhere."""
 
-from __future__ import annotations
-
 import math
 import warnings
+
+lazy from tqdm.auto import tqdm
 
 from ..history import History
 
@@ -17,8 +17,6 @@ class ProgressBar:
         if shown:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # that there is no ipywidgets
-                from tqdm.auto import tqdm
-
             layout = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}{postfix}]"
             self._bar = tqdm(
                 total=TICKS,

@@ -1,14 +1,12 @@
 """The loop of a training run."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import os
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from ..arguments import number
 from ..autograd import no_grad
@@ -23,9 +21,7 @@ from .batches import Batches, Span
 from .plan import Plan
 from .progress import ProgressBar
 from .validation import Validation
-
-if TYPE_CHECKING:
-    from .trainer import Trainer
+lazy from .trainer import Trainer
 
 LOGS, VALIDATIONS = 100, 10  # in a run, about
 MOST_STEPS_UNLOGGED = 50

@@ -1,7 +1,5 @@
 """The Trainer class."""
 
-from __future__ import annotations
-
 import dataclasses
 import numbers
 import os
