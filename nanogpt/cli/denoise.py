@@ -8,16 +8,16 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-lazy from ..denoising import UNet, denoise
-lazy from ..denoising.modes import LIGHTMAPS, QUALITIES
 from ..device import open_device
 from ..distributed import Ranks
 from ..errors import Error
+from ..terminal import printable
+from .common import Commands, add_command, add_device_options
+lazy from ..denoising import UNet, denoise
+lazy from ..denoising.modes import LIGHTMAPS, QUALITIES
 lazy from ..image_files.exr import COMPRESSIONS
 lazy from ..image_files.files import EXR, HDR, format_of
-from ..terminal import printable
 lazy from .batch import Batch
-from .common import Commands, add_command, add_device_options
 lazy from .frames import GUIDES, holds_vectors
 lazy from .sequences import FramePaths, plan
 

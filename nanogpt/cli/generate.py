@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-lazy from ..generation import Chat, Generator, Token
-lazy from ..model import load
 from ..terminal import printable
 from .common import Commands, add_command, add_device_options, add_model_argument
+lazy from ..generation import Chat, Generator, Token
+lazy from ..model import load
 
 _CHAT_HELP = "/retry writes a reply again, /more continues it, /new starts over, and Ctrl-C ends."
 _OPTIONS = {

@@ -5,13 +5,13 @@ import json
 from pathlib import Path
 
 from .. import _core
-lazy from ..denoising.weights import SHA256, read_weights
-lazy from ..denoising.workspace import Network
 from ..device import devices, open_device
-lazy from ..files import export_model, read_model
-lazy from ..memory import estimate_memory
 from .common import Commands, add_command, add_model_argument, say
 lazy from ..checkup.report import check_devices
+lazy from ..denoising.weights import SHA256, read_weights
+lazy from ..denoising.workspace import Network
+lazy from ..files import export_model, read_model
+lazy from ..memory import estimate_memory
 
 MIB = 2**20
 

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 lazy from pydoc_data.topics import topics
 
-lazy from ..data import Documents
-lazy from ..data.sources import FORMATS
 from ..distributed import Ranks
 from ..errors import Error
+from .common import Commands, add_command, add_device_options, add_model_argument, say
+from .generate import show
+lazy from ..data import Documents
+lazy from ..data.sources import FORMATS
 lazy from ..files import check_writable, read_model
 lazy from ..files.atomic import remove_leftovers
 lazy from ..files.members import MOMENTS
@@ -20,8 +22,6 @@ lazy from ..training import PRESETS, Schedule, Trainer, finetune, train
 lazy from ..training.checkpoint import is_finished
 lazy from ..training.options import OPTIMIZERS
 lazy from ..training.recipes import preset_of
-from .common import Commands, add_command, add_device_options, add_model_argument, say
-from .generate import show
 
 SAMPLE_TOKENS = 300
 _OPTIONS: dict[str, dict[str, Any]] = {
