@@ -58,9 +58,10 @@ def test_a_dead_rank_ends_the_job(death, mpirun):
     code = f"""
 import os, sys
 from mpi4py import MPI
-from nanogpt import cli, training
+from nanogpt import cli
+from nanogpt.training.run import Run
 if MPI.COMM_WORLD.rank == 1:
-    training.run.Run._call_back = lambda *_: {death}
+    Run._call_back = lambda *_: {death}
 sys.exit(cli.main(["train", "text.txt", "--device=cpu", "--steps=999999"]))
 """
     assert mpirun("-c", code).returncode != 0

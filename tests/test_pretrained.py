@@ -5,10 +5,9 @@ import json
 import numpy as np
 import pytest
 import safetensors.numpy
-from hub_tokenizers import byte_level_tokenizer
+from hub_tokenizers import CHATML, byte_level_tokenizer
 from model_files import (
     CHAT,
-    CHATML,
     TEXT,
     assert_same_model,
     assert_same_tensors,
