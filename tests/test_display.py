@@ -79,6 +79,7 @@ def test_example_notebooks_run(path, tmp_path, monkeypatch, request):
         monkeypatch.setenv(
             "NANOGPT_OIDN_WEIGHTS", str(request.getfixturevalue("shared") / "oidn-weights")
         )
-    notebook = client.execute(formats.read(path, 4), cwd=str(tmp_path), timeout=600)
+    shortened = re.sub(r"steps=\d+", "steps=9", path.read_text(encoding="utf-8"))
+    notebook = client.execute(formats.reads(shortened, 4), cwd=str(tmp_path), timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("text/html" in output.get("data", {}) for output in outputs)

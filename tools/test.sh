@@ -10,6 +10,7 @@ cd "$(dirname "$0")/.."
 devices=$(.venv/bin/nanogpt devices)
 pytest=(.venv/bin/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal "$@")
 export NANOGPT_THREADS=${NANOGPT_THREADS:-1} OPENBLAS_NUM_THREADS=1 # the workers use all cores
+export MALLOC_ARENA_MAX=2 # or each of the driver's compiling threads keeps its peak
 export GALLIVM_PERF=nopt # a software driver spends the tests' time compiling
 
 on_tier() {

@@ -45,12 +45,32 @@ bool ng_vk_create_layouts(ng_vk_device *device) {
     return ng_vk_check(device, result, "make a pipeline layout");
 }
 
-static VkResult build(const ng_vk_device *device, ng_vk_pipeline *pipeline) {
+/* Turns each [[unroll]] into [[dont_unroll]]. An instruction's first word holds its length. */
+static void keep_loops(uint32_t *code, size_t words) {
+    enum { HEADER_WORDS = 5, OP_LOOP_MERGE = 246, CONTROL = 3, UNROLL = 1, DONT_UNROLL = 2 };
+    for (size_t at = HEADER_WORDS; at < words; at += code[at] >> 16)
+        if ((code[at] & 0xFFFF) == OP_LOOP_MERGE && code[at + CONTROL] == UNROLL)
+            code[at + CONTROL] = DONT_UNROLL;
+}
+
+static VkResult create_module(const ng_vk_device *device, const embedded_shader *shader,
+                              VkShaderModule *module) {
+    uint32_t *changed = NULL;
+    if (ng_vk_should_keep_loops(&device->physical, shader->name)) {
+        if (!(changed = malloc(shader->bytes))) return VK_ERROR_OUT_OF_HOST_MEMORY;
+        keep_loops(memcpy(changed, shader->code, shader->bytes), shader->bytes / sizeof *changed);
+    }
     const VkShaderModuleCreateInfo code = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                           .codeSize = pipeline->shader->bytes,
-                                           .pCode = pipeline->shader->code};
+                                           .codeSize = shader->bytes,
+                                           .pCode = changed ? changed : shader->code};
+    VkResult result = vkCreateShaderModule(device->handle, &code, NULL, module);
+    free(changed);
+    return result;
+}
+
+static VkResult build(const ng_vk_device *device, ng_vk_pipeline *pipeline) {
     VkShaderModule module;
-    VkResult result = vkCreateShaderModule(device->handle, &code, NULL, &module);
+    VkResult result = create_module(device, pipeline->shader, &module);
     if (result != VK_SUCCESS) return result;
 
     VkSpecializationMapEntry entries[NG_VK_MAX_CONSTANTS];

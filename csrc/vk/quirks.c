@@ -50,6 +50,15 @@ ng_vk_tier ng_vk_trusted_tier(const ng_vk_physical *physical) {
     return NG_VK_HALF;
 }
 
+/* A software driver is for trying things out. With loops unrolled it compiles a small model's step
+ * for five times as long, to run it twice as fast. The map's loop, though, is over its steps, and
+ * the denoiser runs for longer than it compiles. */
+bool ng_vk_should_keep_loops(const ng_vk_physical *physical, const char *shader) {
+    return physical->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU &&
+           strncmp(shader, "map", strlen("map")) != 0 &&
+           strncmp(shader, "conv", strlen("conv")) != 0;
+}
+
 /* Mesa unrolls any loop when asked, and takes a second for steps that are written out. NVIDIA's
  * limit was measured, and stands for the others'. */
 int ng_vk_unrolled_steps(const ng_vk_physical *physical, bool minimum_limits) {

@@ -58,6 +58,7 @@ const char *ng_vk_probe(ng_vk_device *device, VkPhysicalDevice handle,
 void ng_vk_describe(ng_vk_device *device);
 /* The highest tier that is known to be right and fast on this kind of device. */
 ng_vk_tier ng_vk_trusted_tier(const ng_vk_physical *physical);
+bool ng_vk_should_keep_loops(const ng_vk_physical *physical, const char *shader);
 int ng_vk_unrolled_steps(const ng_vk_physical *physical, bool minimum_limits);
 /* Whether, of two drivers for one card, `physical` is the one to use. */
 bool ng_vk_preferred_driver(const ng_vk_physical *physical);
