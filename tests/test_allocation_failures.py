@@ -25,7 +25,7 @@ from unet_formulas import random_network, tza_bytes
 import nanogpt as ng
 
 LONG = os.environ.get("NANOGPT_TEST_LONG") == "1"
-KEPT_BLOCKS = 8  # by csrc/cpu/memory.c
+KEPT_BLOCKS = 16  # by csrc/cpu/memory.c
 CONFIG = ng.GPTConfig(vocab_size=53, block_size=8, n_layer=1, n_head=2, n_embd=16)
 IDS = np.arange(16).reshape(2, 8)
 
