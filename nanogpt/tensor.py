@@ -208,6 +208,10 @@ class Tensor(_core.TensorBase):
         device = values[0].device if in_place else common_device(values)
         return tuple(_operand(x, device) for x in values)
 
+    @staticmethod
+    def _matmul(a: Operand, b: Operand) -> Tensor:
+        return nanogpt.matmul(a, b)
+
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
@@ -240,12 +244,6 @@ class Tensor(_core.TensorBase):
         if self.ndim or self._dtype_name not in ("int32", "int64", "uint8"):
             raise TypeError(f"a {self.dtype} tensor of shape {self.shape} is not an integer")
         return int(self.item())
-
-    def __matmul__(self, other: Operand) -> Tensor:
-        return nanogpt.matmul(self, other)
-
-    def __rmatmul__(self, other: ArrayLike) -> Tensor:
-        return nanogpt.matmul(other, self)
 
 
 _core.set_tensor_type(Tensor)

@@ -3,6 +3,7 @@
 #include "tensor.h"
 
 #include "../autograd.h"
+#include "../ops/layers.h"
 
 #define ARGUMENTS 3
 
@@ -110,6 +111,14 @@ static PyObject *power_in_place(PyObject *a, PyObject *b, PyObject *Py_UNUSED(mo
     return raise_to_in_place(a, b);
 }
 
+/* Tensor._matmul has the other types, and operands that need converting. */
+static PyObject *matrix_multiply(PyObject *a, PyObject *b) {
+    ng_tensor *x = ng_py_as_tensor(a), *y = ng_py_as_tensor(b);
+    if (!x || !y || x->device != y->device || !ng_is_float(x->dtype) || !ng_is_float(y->dtype))
+        return PyObject_CallMethod((PyObject *)ng_py_tensor_type(), "_matmul", "OO", a, b);
+    NG_RETURN_TENSOR(ng_matmul(x, y));
+}
+
 PyNumberMethods ng_py_operators = {
     .nb_negative = negative,
     .nb_positive = positive,
@@ -122,6 +131,7 @@ PyNumberMethods ng_py_operators = {
     .nb_floor_divide = floor_divide,
     .nb_remainder = modulo,
     .nb_power = power,
+    .nb_matrix_multiply = matrix_multiply,
     .nb_and = bit_and,
     .nb_or = bit_or,
     .nb_xor = bit_xor,

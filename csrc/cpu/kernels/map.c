@@ -60,10 +60,15 @@ static void copy_rows(view to, view from, int64_t rows, int64_t columns) {
         const float *source = (const float *)from.data + i * from.row_step;
         uint32_t bits;
         memcpy(&bits, source, sizeof bits);
-        for (int64_t j = 0; j < columns; j += LANES) {
-            vec next = from.step ? vec_load_some(source + j, columns - j) : (vec)((uvec){0} + bits);
-            vec_store_some(target + j, next, columns - j);
+        vec repeated = (vec)((uvec){0} + bits);
+        int64_t j = 0;
+        for (; !from.step && j + 4 * LANES <= columns; j += 4 * LANES) {
+            UNROLL for (int k = 0; k < 4; k++) vec_store(target + j + k * LANES, repeated);
         }
+        for (; j < columns; j += LANES)
+            vec_store_some(target + j,
+                           from.step ? vec_load_some(source + j, columns - j) : repeated,
+                           columns - j);
     }
 }
 

@@ -227,21 +227,39 @@ static void multiply_block(const block *blk, const float *packed_b, int64_t rows
     }
 }
 
+/* A strip of a transposed A, a tile's rows at a time, so that each stays in the first cache while
+ * B passes. Tiles are `depth + 1` terms apart, which leaves room to copy a little too much. */
+static void pack_strip(float *to, matrix from, int64_t depth, int64_t rows) {
+    for (int64_t k = 0; k < depth; k++, to += TILE_ROWS) {
+        const float *terms = (const float *)from.data + k * from.ld;
+        if (rows == STRIP_ROWS) {
+            UNROLL for (int i = 0; i < STRIP_ROWS; i += TILE_ROWS)
+                memcpy(to + i * (depth + 1), terms + i,
+                       (i + TILE_ROWS < STRIP_ROWS ? 8 : TILE_ROWS) * sizeof(float));
+            continue;
+        }
+        for (int64_t i = 0; i < rows; i += TILE_ROWS) {
+            UNROLL for (int j = 0; j < TILE_ROWS; j++) to[i * (depth + 1) + j] =
+                terms[NG_MIN(i + j, rows - 1)];
+        }
+    }
+}
+
 /* Meanwhile it fetches what the next slice will copy: its first strip of A, and its B. */
 static void multiply_transposed_block(const block *blk, workspace *space, lookahead next_slice,
                                       lookahead next_b) {
-    product job = {.a_row = 1, .a_step = STRIP_ROWS, .ldb = TILE_COLUMNS, .depth = blk->depth};
+    product job = {.a_row = 1, .a_step = TILE_ROWS, .ldb = TILE_COLUMNS, .depth = blk->depth};
     job.accumulate = blk->accumulate;
 
     for (int64_t first = 0; first < blk->rows; first += STRIP_ROWS) {
         int64_t rows = NG_MIN(blk->rows - first, STRIP_ROWS);
-        TIERED(pack)(space->a, STRIP_ROWS, submatrix(blk->a, 0, first), blk->depth, rows);
+        pack_strip(space->a, submatrix(blk->a, 0, first), blk->depth, rows);
         lookahead next_a =
             look_ahead_at(submatrix(blk->a, 0, first + rows), blk->depth, STRIP_ROWS);
         if (first + rows == blk->rows) next_a = next_slice;
         for (int64_t i = 0; i < rows; i += TILE_ROWS) {
             lookahead *ahead = next_a.rows > 0 ? &next_a : &next_b;
-            job.a = space->a + i;
+            job.a = space->a + i * (blk->depth + 1);
             job.ahead = *ahead;
             multiply_tile_row(blk, &job, space->b, first + i, NG_MIN(rows - i, TILE_ROWS));
             *ahead = job.ahead;
