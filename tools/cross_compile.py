@@ -11,7 +11,7 @@ from pathlib import Path
 
 import recipe
 
-PYTHON = "3.15"
+PYTHON = "3.14"  # the newest that conda-forge has for these platforms
 TARGETS = {  # by conda-forge's names
     "win-64": "x86_64-windows-gnu",
     "osx-arm64": "aarch64-macos",
