@@ -17,7 +17,7 @@
 
 #define B_FLOATS (LANES == 16 ? 128 * 1024 : 64 * 1024) /* half of a typical level 2 cache */
 #define MAX_DEPTH 1024
-#define TRANSPOSED_DEPTH 384
+#define TRANSPOSED_DEPTH (LANES == 16 ? 384 : 256)
 #define STRIP_ROWS 48 /* of A, copied at once if it must be: whole tiles and whole vectors */
 #define SUM_FLOATS (256 * 1024)
 #define MAX_COLUMNS 512
