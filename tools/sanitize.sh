@@ -5,7 +5,8 @@
 #   tools/sanitize.sh                    what CI runs
 #   tools/sanitize.sh address ARGUMENTS  pytest, with AddressSanitizer and UBSan
 #   tools/sanitize.sh thread ARGUMENTS   pytest, with ThreadSanitizer
-#   tools/sanitize.sh fuzz ARGUMENTS     tools/fuzz.py, with the first two; needs clang and atheris
+#   tools/sanitize.sh fuzz ARGUMENTS     tools/fuzz.py, with the first two; needs clang, and
+#                                        a `python` that is 3.14 with atheris
 set -euo pipefail
 cd "$(dirname "$0")/.."
 root=$PWD tier=${NANOGPT_CPU_TIER:-portable}
@@ -78,6 +79,9 @@ fuzz)
     cc=(clang)
     # C11 leaves NULL + 0 undefined, but no compiler does. Clang takes minutes to optimise checks.
     build fuzz "${checks[@]}" -fsanitize=fuzzer-no-link -fno-sanitize=pointer-overflow -O0
+    # atheris stops at Python 3.14, which has no `lazy import`. Only annotations import in a circle.
+    find build/sanitize/fuzz/nanogpt -name '*.py' \
+        -exec sed -Ei 's/^lazy (.*)/try: \1\nexcept ImportError: pass/' {} +
     run fuzz "$("$python" -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so" \
         "$root/tools/fuzz.py" "${@:2}"
     ;;
