@@ -163,7 +163,7 @@ static void fill_constants(const mapping *m, const ng_worker *worker) {
 static void prefetch_next(view v, int64_t count) {
     int64_t bytes = count * (int64_t)ng_dtype_size(v.dtype);
     for (int64_t at = bytes; at < 2 * bytes; at += CACHE_LINE)
-        __builtin_prefetch((const void *)((uintptr_t)v.data + at), 0, 2);
+        __builtin_prefetch((const char *)v.data + at, 0, 2);
 }
 
 static void map_patch(const mapping *m, const view *views, int64_t rows, int64_t columns, state *s,
@@ -226,7 +226,7 @@ static void map_patches(const void *context, int64_t begin, int64_t end, ng_work
         rest /= places;
     }
     state s;
-    s.rows = 0;
+    s.rows = s.columns = 0;
     for (int64_t patch = begin; patch < end; patch++) {
         view views[NG_MAP_INPUTS + 1];
         for (int j = 0; j < p->input_count; j++) views[j] = view_at(m->node, j, index);
