@@ -19,8 +19,8 @@ from .records import BadRecord, Records, is_blank
 from .sources import FORMATS, SUFFIXES, File, find_files, read_all, summary
 from .survey import Survey
 
-type Item = "Document | Mapping[str, Any] | os.PathLike[str]"
-type Data = "str | os.PathLike[str] | Iterable[Item] | NDArray[Any] | Tensor"
+type Item = Document | Mapping[str, Any] | os.PathLike[str]
+type Data = str | os.PathLike[str] | Iterable[Item] | NDArray[Any] | Tensor
 
 _ITEMS_TO_JUDGE_BY = 100
 _MANY_TEXTS = 1000  # in a group: a tokeniser learns faster from them joined
